@@ -1,0 +1,3 @@
+from archloom.cli.app import main
+
+main()

@@ -1,0 +1,150 @@
+"""The commands and their options."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from archloom import api
+from archloom.cli import output
+from archloom.cost.budget import Budget
+from archloom.errors import ArchloomError
+from archloom.progress import say
+
+app = typer.Typer(
+    help="Labelled images and a budget in; the most accurate network that fits out, trained and exported.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _option(metavar: str, description: str) -> Any:
+    return typer.Option(metavar=metavar, help=description, show_default=False)
+
+
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="Class folders, with or without train, val and test.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A run folder or an .onnx file.")]
+Out = Annotated[Path, _option("RUN", "The run folder. The same command resumes it.")]
+Time = Annotated[str | None, _option("10m", "The whole wall clock; 10m unless --epochs is given.")]
+Latency = Annotated[str | None, _option("2ms", "Limit for one image on one CPU thread of this machine.")]
+Params = Annotated[str | None, _option("1M", "Limit on parameters.")]
+Macs = Annotated[str | None, _option("50M", "Limit on multiply-accumulates for one image.")]
+MethodName = Annotated[str | None, _option("NAME", "auto (default), assemble or finetune.")]
+Size = Annotated[int | None, _option("PIXELS", "Fix the input size.")]
+Epochs = Annotated[int | None, _option("N", "Size the run by work, so that it repeats exactly.")]
+Seed = Annotated[int | None, _option("N", "The random seed; 0 by default.")]
+Device = Annotated[str | None, _option("NAME", "auto (default), cpu or cuda.")]
+Config = Annotated[Path | None, _option("FILE.toml", "Settings; options given here win over the file.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+@app.command()
+def search(
+    data: Data,
+    out: Out,
+    time: Time = None,
+    latency: Latency = None,
+    params: Params = None,
+    macs: Macs = None,
+    method: MethodName = None,
+    size: Size = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
+    device: Device = None,
+    search_only: Annotated[bool, typer.Option("--search-only", help="Stop at the first choice, untrained.")] = False,
+    config: Config = None,
+) -> None:
+    """Find, train and export the best network that fits."""
+    budget = Budget(latency=latency, params=params, macs=macs, time=time)
+    result = api.search(
+        data,
+        out=out,
+        budget=budget,
+        method=method,
+        size=size,
+        epochs=epochs,
+        seed=seed,
+        device=device,
+        search_only=search_only or None,
+        config=config,
+    )
+    output.print_result(result, out)
+
+
+@app.command()
+def check(
+    data: Data,
+    time: Time = None,
+    latency: Latency = None,
+    params: Params = None,
+    macs: Macs = None,
+    method: MethodName = None,
+    size: Size = None,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what is read and what the budget allows."""
+    budget = Budget(latency=latency, params=params, macs=macs, time=time)
+    output.print_check(api.check(data, budget=budget, method=method, size=size, config=config), as_json)
+
+
+@app.command()
+def train(
+    architecture: Annotated[str, typer.Argument(metavar="ARCH", help="An architecture.json or a timm model's name.")],
+    data: Data,
+    out: Out,
+    time: Time = None,
+    latency: Latency = None,
+    params: Params = None,
+    macs: Macs = None,
+    size: Size = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
+    device: Device = None,
+    config: Config = None,
+) -> None:
+    """Train and export one given network."""
+    budget = Budget(latency=latency, params=params, macs=macs, time=time)
+    result = api.train(
+        architecture, data, out=out, budget=budget, size=size, epochs=epochs, seed=seed, device=device, config=config
+    )
+    output.print_result(result, out)
+
+
+@app.command()
+def predict(
+    model: ModelPath, paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images or folders.")]
+) -> None:
+    """Classify images; prints path,label,confidence."""
+    if not output.print_predictions(api.load(model).predict_each(paths)):
+        raise typer.Exit(2)
+
+
+@app.command()
+def evaluate(model: ModelPath, data: Data, as_json: AsJson = False) -> None:
+    """Measure accuracy on labelled images."""
+    output.print_evaluation(api.evaluate(model, data), as_json)
+
+
+@app.command()
+def demo(
+    out: Out = Path("demo-run"), time: Annotated[str | None, _option("2m", "The whole wall clock.")] = None
+) -> None:
+    """Run a two-minute search on handwritten digits."""
+    output.print_result(api.demo(out, Budget(time=time)), out)
+
+
+def main() -> None:
+    try:
+        app()
+    except ArchloomError as error:
+        say(f"archloom: {error}")
+        sys.exit(2)
+    except OSError as error:
+        say(f"archloom: {error.strerror or error}" + (f": {os.fsdecode(error.filename)}" if error.filename else ""))
+        sys.exit(2)

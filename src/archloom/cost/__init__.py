@@ -1,0 +1,1 @@
+"""Parameters, MACs and latency, and the budget that limits them."""

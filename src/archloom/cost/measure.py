@@ -1,0 +1,80 @@
+"""What a module costs, measured on the module itself."""
+
+import json
+import re
+import statistics
+import tempfile
+from collections import OrderedDict, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from archloom.cost.budget import Cost
+from archloom.export.onnx import to_onnx
+from archloom.inference.session import measure_latency, open_session, time_calls
+
+# In training, writing and rereading one activation takes about as long as this many multiply-accumulates.
+_MACS_PER_ACTIVATION = 50
+
+
+@dataclass(frozen=True)
+class Counts:
+    params: int
+    macs: int
+    work: int  # proportional to the time it takes to train on one image
+
+
+@torch.no_grad()
+def count_layer(layer: nn.Module, inputs: Tensor) -> tuple[Counts, Tensor]:
+    """The counts for one image, and the layer's output. Puts the layer in evaluation mode."""
+    activations: list[int] = []
+    hooks = [
+        inner.register_forward_hook(lambda _, __, output: activations.append(output.numel()))
+        for inner in layer.modules()
+        if isinstance(inner, nn.Conv2d | nn.Linear)
+    ]
+    # The counter cannot see into the CPU's fused attention.
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        output = layer.eval()(inputs)
+    for hook in hooks:
+        hook.remove()
+    macs, params = counter.get_total_flops() // 2, sum(parameter.numel() for parameter in layer.parameters())
+    return Counts(params, macs, macs + _MACS_PER_ACTIVATION * sum(activations)), output
+
+
+def count_network(network: nn.Module, size: int) -> Counts:
+    return count_layer(network, torch.zeros(1, 3, size, size, device=next(network.parameters()).device))[0]
+
+
+def measure_cost(network: nn.Module, size: int, timed: bool = True) -> Cost:
+    counts = count_network(network, size)
+    return Cost(counts.params, counts.macs, measure_latency(to_onnx(network, size), rounds=5) if timed else None)
+
+
+def time_units(units: Sequence[nn.Module], size: int) -> list[float]:
+    """Each unit's milliseconds within the exported chain.
+
+    A unit timed alone would have its weights in cache and pay for layout changes that the chain avoids. So the
+    runtime's profiler gives the shares, and a plain timing gives the total.
+    """
+    model = to_onnx(nn.Sequential(OrderedDict((f"unit_{index}", unit) for index, unit in enumerate(units))), size)
+    with tempfile.TemporaryDirectory() as folder:
+        session = open_session(model, profile_prefix=f"{folder}/profile")
+        time_calls(session, 0.02)
+        events = json.loads(Path(session.end_profiling()).read_bytes())
+    durations = defaultdict(list)
+    for event in events:
+        if event.get("cat") == "Node":
+            durations[event["name"]].append(event["dur"])
+    shares, current = [0.0] * len(units), 0
+    for node, microseconds in durations.items():
+        if named := re.search(r"/unit_(\d+)/", node):  # nodes that the runtime added stay with the unit before
+            current = int(named[1])
+        shares[current] += statistics.median(microseconds)
+    total = measure_latency(model, rounds=3)
+    return [total * share / sum(shares) for share in shares]

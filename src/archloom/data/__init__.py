@@ -1,0 +1,1 @@
+"""Image sources, the decoded cache, splits and batched augmentation."""

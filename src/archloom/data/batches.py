@@ -1,0 +1,113 @@
+"""From cached bytes to an augmented float batch in one compiled pass."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+
+from archloom.data.images import ImageSet
+
+FLIPS = ("mirror", "upside_down", "transpose")
+CROPS = ("shift", "zoom", "cutout")
+
+_SHIFT = 1 / 12  # of a side, either way
+_SMALLEST_CROP = 0.7  # of a side
+_CUTOUT = 0.35  # of a side
+
+
+def make_batch(
+    images: ImageSet,
+    size: int,
+    augmentation: Collection[str] = (),
+    rng: np.random.Generator | None = None,
+    flip_chance: float = 0.5,
+) -> Tensor:
+    """Float32 RGB in 0..1, shaped N×3×size×size, with channels last in memory."""
+    count = len(images)
+    source = images.store.sampling_source(size, images.rows)
+    sides = np.array(source.shape[1:3], np.float64)
+    extent, origin = np.tile(sides, (count, 1)), np.zeros((count, 2))  # the window, in source pixels
+    transposed, holes = np.zeros(count, bool), np.zeros((count, 4), np.int64)
+    if rng is not None:
+        if "shift" in augmentation:
+            origin += np.round(rng.uniform(-_SHIFT, _SHIFT, (count, 2)) * sides)  # whole pixels stay sharp
+        if "zoom" in augmentation:
+            zoomed = rng.random(count) < 0.5
+            scale = rng.uniform(_SMALLEST_CROP, 1, (count, 1)) * rng.uniform(0.92, 1.08, (count, 2))
+            extent[zoomed] *= scale.clip(max=1)[zoomed]
+            origin[zoomed] = (rng.random((count, 2)) * (sides - extent))[zoomed]
+        for axis, flip in enumerate(("upside_down", "mirror")):
+            if flip in augmentation:
+                flipped = rng.random(count) < flip_chance
+                origin[flipped, axis] += extent[flipped, axis]
+                extent[flipped, axis] *= -1
+        if "transpose" in augmentation:
+            transposed = rng.random(count) < flip_chance
+        if "cutout" in augmentation:
+            corners = (rng.random((count, 2)) - _CUTOUT / 2) * size
+            holes[:] = np.hstack([corners, corners + _CUTOUT * size]).clip(0, size) * (rng.random((count, 1)) < 0.5)
+    batch = torch.empty(count, size, size, 3)
+    _resample(source, images.rows, origin, extent / size, transposed, holes, batch.numpy())
+    return batch.permute(0, 3, 1, 2)
+
+
+def in_batches(images: ImageSet, most: int) -> Iterator[ImageSet]:
+    """Batches of nearly equal length, so that none is too short for batch statistics."""
+    for indices in np.array_split(np.arange(len(images)), -(-len(images) // most)):
+        yield images[indices]
+
+
+@njit(cache=True, nogil=True)
+def _neighbours(origin: float, step: float, side: int, stride: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each output position, the offsets of the two source pixels around it and the weight of the second."""
+    offsets, weights = np.empty((size, 2), np.uint32), np.empty(size, np.float32)
+    for position in range(size):
+        centre = abs(origin + (position + 0.5) * step)
+        centre = min(centre, 2 * side - centre)  # reflect at the borders
+        at = min(max(centre - 0.5, 0.0), side - 1.0)
+        offsets[position, 0], offsets[position, 1] = int(at) * stride, min(int(at) + 1, side - 1) * stride
+        weights[position] = at - int(at)
+    return offsets, weights
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _resample(
+    source: np.ndarray, rows: np.ndarray, origin: np.ndarray, step: np.ndarray,
+    transposed: np.ndarray, holes: np.ndarray, batch: np.ndarray,
+) -> None:  # fmt: skip
+    _, height, width, _ = source.shape
+    size = batch.shape[1]
+    line = np.empty(max(height, width) * 3, np.float32)
+    for image in range(len(rows)):
+        pixels, down, across = source[rows[image]], 0, 1
+        if transposed[image]:
+            pixels, down, across = _transpose(pixels), 1, 0
+        lines = pixels.reshape(pixels.shape[0], -1)
+        above_below, lower = _neighbours(origin[image, down], step[image, down], pixels.shape[0], 1, size)
+        left_right, right = _neighbours(origin[image, across], step[image, across], pixels.shape[1], 3, size)
+        for y in range(size):
+            # Blending two whole lines first is vector work, and leaves half as much for the scattered reads.
+            above, below = lines[above_below[y, 0]], lines[above_below[y, 1]]
+            below_weight = lower[y] / np.float32(255)
+            above_weight = np.float32(1 / 255) - below_weight
+            for at in range(len(above)):
+                line[at] = np.float32(above[at]) * above_weight + np.float32(below[at]) * below_weight
+            for x in range(size):
+                first, second, weight = np.uint64(left_right[x, 0]), np.uint64(left_right[x, 1]), right[x]
+                for colour in range(3):
+                    start = line[first + np.uint64(colour)]
+                    batch[image, y, x, colour] = start + (line[second + np.uint64(colour)] - start) * weight
+        top, left, bottom, end = holes[image]
+        batch[image, top:bottom, left:end] = 0.5
+
+
+@njit(cache=True, nogil=True)
+def _transpose(pixels: np.ndarray) -> np.ndarray:
+    result = np.empty((pixels.shape[1], pixels.shape[0], 3), np.uint8)
+    for y in range(pixels.shape[1]):
+        for x in range(pixels.shape[0]):
+            for colour in range(3):
+                result[y, x, colour] = pixels[x, y, colour]
+    return result

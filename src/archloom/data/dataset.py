@@ -1,0 +1,117 @@
+"""A folder of labelled images, read, checked and split."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from archloom.data.cache import Decoded, decode_listing
+from archloom.data.folders import Entry, Part, list_folder, names, printable
+from archloom.data.images import ImageSet, PixelStore
+from archloom.data.splits import assign_parts
+from archloom.errors import ArchloomError
+from archloom.inference.images import DETAIL_PIXELS
+from archloom.runs.result import DataSummary, Split
+from archloom.storage import digest
+
+_MOST_UNREADABLE = 0.05
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: ImageSet
+    validation: ImageSet
+    test_files: list[tuple[Path, str]]  # files and not pixels: nothing but the exported model is run on them
+    summary: DataSummary
+    split: Split
+    digest: str
+    decode_seconds_per_image: float
+
+
+def read_dataset(
+    root: Path, size: int | None = None, approve_seconds: Callable[[float], None] = lambda seconds: None
+) -> Dataset:
+    listing = list_folder(root)
+    _check_classes(root, listing.entries)
+    decoded = decode_listing(listing, max(size or 0, DETAIL_PIXELS), approve_seconds)
+    skipped = _skipped(listing.entries, decoded)
+    rows = [row for row in range(len(listing.entries)) if row not in decoded.failures]
+    entries, digests = [listing.entries[row] for row in rows], [decoded.pixel_digests[row] for row in rows]
+    classes = _check_classes(root, entries)
+    parts = assign_parts([entry.label for entry in entries], [entry.part for entry in entries], digests)
+    if not parts["validation"] or not parts["test"]:
+        raise ArchloomError(
+            f"{root} has too few different images to hold some out for validation and testing. "
+            "Add images: each class needs at least three, and twenty or more is better."
+        )
+    store, class_numbers = PixelStore(decoded.pixels), {name: number for number, name in enumerate(classes)}
+
+    def image_set(part: Part) -> ImageSet:
+        labels = [class_numbers[entries[index].label] for index in parts[part]]
+        return ImageSet(store, np.array(rows)[parts[part]], np.array(labels), len(classes))
+
+    def files(part: Part) -> dict[str, str]:
+        return {printable(entries[index].path): decoded.file_digests[rows[index]] for index in parts[part]}
+
+    repeats = len(entries) - sum(map(len, parts.values()))
+    summary = DataSummary(
+        classes=classes,
+        train=len(parts["train"]),
+        validation=len(parts["validation"]),
+        test=len(parts["test"]),
+        height=decoded.pixels.shape[1],
+        width=decoded.pixels.shape[2],
+        skipped=skipped,
+        notes=listing.notes + _duplicate_notes(entries, digests, repeats),
+    )
+    return Dataset(
+        train=image_set("train"),
+        validation=image_set("validation"),
+        test_files=[(root / entries[index].path, entries[index].label) for index in parts["test"]],
+        summary=summary,
+        split=Split(train=files("train"), validation=files("validation"), test=files("test")),
+        digest=digest(
+            repr([(e.label, e.part, decoded.file_digests[r]) for e, r in zip(entries, rows, strict=True)]).encode()
+        ),
+        decode_seconds_per_image=decoded.seconds_per_image,
+    )
+
+
+def _check_classes(root: Path, entries: list[Entry]) -> list[str]:
+    classes = {entry.label for entry in entries if entry.part == "train"}
+    if len(classes) < 2:
+        found = f"only the class {names(classes)}" if classes else "no training images"
+        raise ArchloomError(f"{root} has {found}. Training needs a folder of images for each of two or more classes.")
+    for part in ("validation", "test"):
+        if unknown := {entry.label for entry in entries if entry.part == part} - classes:
+            raise ArchloomError(
+                f"The {part} images of {root} have classes that the training images lack: {names(unknown)}. "
+                "Classes are matched by folder name, so correct the spelling, or add or remove those folders."
+            )
+    return sorted(classes)
+
+
+def _skipped(entries: list[Entry], decoded: Decoded) -> dict[str, str]:
+    skipped = {printable(entries[row].path): reason for row, reason in decoded.failures.items()}
+    if len(skipped) > max(3, _MOST_UNREADABLE * len(entries)) or len(skipped) == len(entries):
+        examples = "; ".join(f"{path} ({reason})" for path, reason in list(skipped.items())[:3])
+        raise ArchloomError(
+            f"{len(skipped)} of {len(entries)} images cannot be read, such as {examples}. Convert or remove them."
+        )
+    return skipped
+
+
+def _duplicate_notes(entries: list[Entry], digests: list[str], repeats: int) -> list[str]:
+    copies = defaultdict(list)
+    for entry, each in zip(entries, digests, strict=True):
+        copies[each].append(entry)
+    conflicts = [group for group in copies.values() if len({entry.label for entry in group}) > 1]
+    notes = []
+    if repeats:
+        notes.append(f"Left out {repeats} validation or test images that also stand in an earlier part.")
+    if conflicts:
+        example = " and ".join(printable(entry.path) for entry in conflicts[0][:2])
+        notes.append(f"{len(conflicts)} images stand under more than one label, such as {example}.")
+    return notes

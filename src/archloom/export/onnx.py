@@ -1,0 +1,61 @@
+"""Export to ONNX, checked against the module it came from."""
+
+import copy
+import io
+import json
+import warnings
+from collections.abc import Sequence
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from archloom.errors import ArchloomError
+from archloom.inference.images import RESIZE_RULE
+from archloom.inference.predictor import Predictor
+from archloom.inference.session import INPUT, OUTPUT
+from archloom.storage import FORMAT
+
+_OPSET = 17
+_TOLERANCE = 2e-3  # of the largest logit
+
+
+def to_onnx(network: nn.Module, size: int) -> bytes:
+    """The bare graph, for any batch size.
+
+    This is torch's tracing exporter: it takes 0.4 s for a MobileNet where the torch.export one takes 9 s, which
+    lets a search time real files.
+    """
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            copy.deepcopy(network).cpu().eval(),
+            (torch.zeros(2, 3, size, size),),  # a batch of one would be taken for a constant
+            file,  # type: ignore[arg-type]
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            dynamic_axes={INPUT: {0: "batch"}, OUTPUT: {0: "batch"}},
+            opset_version=_OPSET,
+            dynamo=False,
+        )
+    return file.getvalue()
+
+
+@torch.no_grad()
+def export_classifier(network: nn.Module, classes: Sequence[str], images: Tensor) -> bytes:
+    """A self-describing file that gives the network's answers on `images`, alone and in a batch."""
+    size = images.shape[-1]
+    graph = onnx.load_from_string(to_onnx(network, size))
+    graph.producer_name = "archloom"
+    described = {"format": FORMAT, "classes": list(classes), "size": size, "resize": RESIZE_RULE}
+    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in described.items()})
+    model = graph.SerializeToString()
+
+    predictor, expected = Predictor(model), network.cpu().eval()(images)
+    for count in (1, len(images)):
+        actual = torch.from_numpy(predictor.logits(images[:count].contiguous().numpy()))
+        error = float((actual - expected[:count]).abs().max())
+        if not error <= _TOLERANCE * max(1.0, float(expected.abs().max())):
+            raise ArchloomError(f"The ONNX export differs from the trained network by {error:.3g} in a logit.")
+    return model

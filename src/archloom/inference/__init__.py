@@ -1,0 +1,1 @@
+"""Image decoding, the ONNX predictor and its timer. Nothing here imports torch."""

@@ -1,0 +1,75 @@
+"""Classifying images with an exported model."""
+
+import json
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from archloom.errors import ArchloomError
+from archloom.inference.images import ImageSource, UnreadableImageError, decode, resize
+from archloom.inference.session import INPUT, open_session
+from archloom.storage import check_format
+
+_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str | None  # None for an image given in memory
+    label: str
+    confidence: float
+
+
+class Predictor:
+    def __init__(self, model: bytes, name: str | Path = "The model") -> None:
+        try:
+            self._session = open_session(model)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise ArchloomError(f"{name} is not a readable ONNX model. Give a run folder or its model.onnx.") from error
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        try:
+            check_format(int(metadata["format"]))
+            self.classes: list[str] = json.loads(metadata["classes"])
+            self.size = int(metadata["size"])
+        except KeyError:
+            raise ArchloomError(f"{name} has no class names in it. Give a model that archloom exported.") from None
+        except ValueError as error:
+            raise ArchloomError(f"Cannot read {name}: {error}.") from None
+
+    def logits(self, images: np.ndarray) -> np.ndarray:
+        """For float32 images in 0..1, shaped N×3×size×size."""
+        return self._session.run(None, {INPUT: images})[0]
+
+    def predict(self, sources: Sequence[ImageSource]) -> Iterator[Prediction | UnreadableImageError]:
+        """One answer for each source, in order. Every core decodes and classifies batches of its own."""
+        workers = os.cpu_count() or 1
+        pending: deque[Future[list[Prediction | UnreadableImageError]]] = deque()
+        with ThreadPoolExecutor(workers) as pool:
+            for start in range(0, len(sources), _BATCH):
+                pending.append(pool.submit(self._predict_batch, sources[start : start + _BATCH]))
+                if len(pending) > 2 * workers:
+                    yield from pending.popleft().result()
+            for future in pending:
+                yield from future.result()
+
+    def _predict_batch(self, sources: Sequence[ImageSource]) -> list[Prediction | UnreadableImageError]:
+        paths = [os.fspath(source) if isinstance(source, str | os.PathLike) else None for source in sources]
+        images = np.zeros((len(sources), 3, self.size, self.size), np.float32)
+        errors = {}
+        for index, source in enumerate(sources):
+            try:
+                images[index] = resize(decode(source, self.size), self.size, self.size).transpose(2, 0, 1)
+            except UnreadableImageError as error:
+                errors[index] = UnreadableImageError(f"Cannot read {paths[index] or 'an image'}: {error}.")
+        images /= 255
+        logits = self.logits(images)
+        confidences = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+        return [
+            errors.get(index) or Prediction(path, self.classes[logits[index].argmax()], float(confidences[index]))
+            for index, path in enumerate(paths)
+        ]

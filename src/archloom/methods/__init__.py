@@ -1,0 +1,1 @@
+"""Search methods. Each only proposes architectures; none imports another."""

@@ -1,0 +1,1 @@
+"""Block assembly (PA-DNN): pretrained blocks joined by stitching layers."""

@@ -1,0 +1,136 @@
+"""Block assembly as a method of the pipeline, and its special case of whole models."""
+
+import statistics
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+
+from torch import nn
+
+from archloom.cost.budget import Cost
+from archloom.cost.measure import measure_cost
+from archloom.errors import ArchloomError
+from archloom.methods.assemble.scorer import Scorer
+from archloom.methods.assemble.search import Search, survey_order
+from archloom.methods.assemble.settings import AssembleSettings
+from archloom.methods.assemble.space import WORK, Route, Space
+from archloom.methods.assemble.zoo import load_zoo, unit_tables
+from archloom.methods.contract import Proposal, Proposals, Task
+from archloom.networks.architecture import Architecture
+from archloom.networks.assembly import Assembly
+from archloom.networks.donors import Donor
+from archloom.progress import progress_bar
+from archloom.training.device import keeping_freed_memory
+from archloom.training.evaluation import calibrate_norms
+
+_SIZES = (32, 48, 64, 80, 96, 128, 160, 192, 224)
+_MOST_ENLARGEMENT = 4
+_FEWEST_PROBE_IMAGES, _MOST_PROBE_IMAGES = 384, 1536
+_PASSES_WANTED = 60
+_PROPOSALS = 60
+
+
+class BlockAssembly:
+    name = "assemble"
+    pretrained = True
+    _whole_only = False
+
+    def __init__(self, task: Task, settings: AssembleSettings) -> None:
+        self.task, self.settings = task, settings
+        self.donors = load_zoo(settings.zoo, task)
+
+    @cached_property
+    def space(self) -> Space:
+        task = self.task
+        sizes = [task.size] if task.size else useful_sizes(task.images.native_size)
+        accepted = {name: [size for size in sizes if donor.accepts(size)] for name, donor in self.donors.items()}
+        if unusable := [name for name, its_sizes in accepted.items() if not its_sizes]:
+            native = self.donors[unusable[0]].native_size
+            raise ArchloomError(f"{unusable[0]} works at {native} px only. Give --size {native}, or leave it out.")
+        tables = {name: unit_tables(donor, accepted[name], task) for name, donor in self.donors.items()}
+        max_blocks = 1 if self._whole_only else self.settings.max_blocks
+        space = Space(tables, task.images.classes, task.budget, task.affordable_work, max_blocks, self._whole_only)
+        if task.budget.latency_ms is not None:
+            typical = next(iter(survey_order(space)), space.smallest())
+            measured = measure_cost(self.describe(typical).build(self.donors), typical.size).latency_ms
+            space.latency_drift = (measured or 1) / (space.cost(typical).latency_ms or 1)
+        return space
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        """It probes with as many images as leave time for a useful number of passes."""
+        task, images = self.task, float(_MOST_PROBE_IMAGES)
+        if task.search_seconds is not None:
+            work = statistics.mean(self.space.cost_vector(route)[WORK] for route in survey_order(self.space))
+            images = task.search_seconds / task.throughput.forward_seconds(work, _PASSES_WANTED)
+        fewest = max(_FEWEST_PROBE_IMAGES, 6 * task.images.classes)
+        count = max(min(int(images), _MOST_PROBE_IMAGES), min(fewest, 4 * _MOST_PROBE_IMAGES))
+        return Scorer(self.donors, task.images.sample(count, task.seed), task.device)
+
+    def smallest(self) -> Cost:
+        return self.space.cost(self.space.smallest())
+
+    def propose(self) -> Proposals:
+        task, space, scorer = self.task, self.space, self.scorer
+        with keeping_freed_memory(), progress_bar("Searching") as update:
+            search = Search(space, scorer, task.seed, task.search_seconds, self.settings.passes, update)
+            search.run()
+        scorer.forget_outputs()
+        routes = _varied_first(search.ranked())[:_PROPOSALS]
+        # Should every estimate prove too low, the pipeline can still fall back on the cheapest network.
+        routes = list(dict.fromkeys([*routes, space.smallest()]))
+        record = {
+            "zoo": [{"name": name, "licence": donor.record.licence} for name, donor in self.donors.items()],
+            "probe_images": len(scorer.images),
+            "passes": search.passes,
+            "scored": len(search.scores),
+            "partition": {
+                donor: row.astype(float).round(4).tolist() for donor, row in search.router.partition().items()
+            },
+        }
+        return Proposals([Proposal(self.describe(r), search.scores.get(r), space.cost(r)) for r in routes], record)
+
+    def describe(self, route: Route) -> Assembly:
+        names = dict.fromkeys(block.donor for block in route.blocks)
+        records = tuple(self.donors[name].record for name in names)
+        return Assembly(size=route.size, classes=self.task.images.classes, donors=records, blocks=route.blocks)
+
+    def initialise(self, architecture: Architecture) -> nn.Module:
+        assert isinstance(architecture, Assembly)
+        return initialise_assembly(architecture, self.donors, self.scorer, self.task, self.settings)
+
+
+class WholeModels(BlockAssembly):
+    """The honest rival: the same zoo, score and training, with every donor left whole."""
+
+    name = "finetune"
+    _whole_only = True
+
+
+def useful_sizes(native_size: int) -> list[int]:
+    return [size for size in _SIZES if size <= max(_MOST_ENLARGEMENT * native_size, _SIZES[0])]
+
+
+def initialise_assembly(
+    assembly: Assembly, donors: Mapping[str, Donor], scorer: Scorer, task: Task, settings: AssembleSettings
+) -> nn.Module:
+    """A network that already classifies as well as its probe."""
+    network = assembly.build(donors)
+    scorer.start(network, Route(assembly.size, assembly.blocks))
+    scorer.forget_outputs()
+    calibrate_norms(network, task.images, assembly.size, task.device)
+    network.blocks.requires_grad_(settings.finish == "all")
+    return network
+
+
+def _varied_first(ranked: list[Route]) -> list[Route]:
+    """The best of each size and first donor, then the second best of each, and so on.
+
+    Near twins would train alike, so a race between them would tell nothing.
+    """
+    seen, turn = Counter[tuple[int, str]](), {}
+    for route in ranked:
+        kind = (route.size, route.blocks[0].donor)
+        turn[route] = seen[kind]
+        seen[kind] += 1
+    return sorted(ranked, key=turn.__getitem__)

@@ -1,0 +1,115 @@
+"""Scoring assemblies without training: stitches by least squares, then a ridge probe on the pooled features."""
+
+import copy
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from archloom.data.batches import in_batches, make_batch
+from archloom.data.images import ImageSet
+from archloom.methods.assemble.space import Route
+from archloom.networks.assembly import AssembledNetwork, Block
+from archloom.networks.donors import Donor
+from archloom.networks.stitch import Shape, Stitch
+from archloom.nn.layers import Normalise, use_batch_statistics
+from archloom.scores.ridge import RidgeProbe
+from archloom.training.device import running_fast
+
+_BATCH = 64
+_CACHE_BYTES = 1 << 30
+_LEAST_STITCH_IMAGES, _ROWS_PER_CHANNEL = 128, 20
+
+
+class Scorer:
+    """Routes that begin alike share the work on their common front.
+
+    Norms use each batch's statistics, as they will in fine-tuning. That also absorbs the shift that a stitch, a new
+    input size or a new kind of image causes.
+    """
+
+    def __init__(self, donors: Mapping[str, Donor], images: ImageSet, device: torch.device) -> None:
+        self.donors, self.images, self.device = donors, images, device
+        self._labels = torch.from_numpy(images.labels)
+        self._batches = list(in_batches(images, _BATCH))
+        self._units: dict[int, nn.Module] = {}
+        self._stitches: dict[Route, Stitch] = {}
+        self._cache: OrderedDict[tuple[Route, int], Tensor] = OrderedDict()
+        self._cached_bytes = 0
+
+    @torch.no_grad()
+    def probes(self, routes: Sequence[Route]) -> list[RidgeProbe]:
+        """For routes that differ only in where they stop, shortest first. One pass serves them all."""
+        pooled: list[list[Tensor]] = [[] for _ in routes]
+        with running_fast(self._units_behind(routes[-1]), self.device):
+            for batch in range(len(self._batches)):
+                for features, route in zip(pooled, routes, strict=True):
+                    shape = self._shape(route.size, route.last.donor, route.last.stop)
+                    features.append(shape.pool(self._output(route, batch)))
+        return [RidgeProbe(torch.cat(features), self._labels, self.images.classes) for features in pooled]
+
+    @torch.no_grad()
+    def start(self, network: AssembledNetwork, route: Route) -> None:
+        """Give a newly built network its fitted stitches, and the probe as its head."""
+        (probe,) = self.probes([route])
+        for position, stitch in enumerate(network.stitches, 1):
+            entered = Route(route.size, route.blocks[: position + 1])
+            stitch.load_state_dict(self._stitch(entered.stopping_at(entered.last.start + 1)).state_dict())
+        network.head.linear.weight.copy_(probe.weights.T * probe.sharpness())
+        network.head.linear.bias.copy_(probe.intercept * probe.sharpness())
+
+    def forget_outputs(self) -> None:
+        self._cache.clear()
+        self._cached_bytes = 0
+
+    def _shape(self, size: int, donor: str, cut: int) -> Shape:
+        return self.donors[donor].chain(size).shapes[cut - 1]
+
+    def _unit(self, size: int, donor: str, index: int) -> nn.Module:
+        original = self.donors[donor].chain(size).units[index]
+        if id(original) not in self._units:
+            self._units[id(original)] = use_batch_statistics(copy.deepcopy(original))
+        return self._units[id(original)]
+
+    def _units_behind(self, route: Route) -> nn.Module:
+        """The route's units, and the earlier ones of its donors, which give the stitches their targets."""
+        return nn.ModuleList(self._unit(route.size, b.donor, index) for b in route.blocks for index in range(b.stop))
+
+    def _output(self, route: Route, batch: int) -> Tensor:
+        if (route, batch) in self._cache:
+            self._cache.move_to_end((route, batch))
+            return self._cache[route, batch]
+        last = route.last
+        if last.stop - last.start > 1:
+            inputs = self._output(route.stopping_at(last.stop - 1), batch)
+        elif len(route.blocks) > 1:
+            inputs = self._stitch(route)(self._output(Route(route.size, route.blocks[:-1]), batch))
+        else:
+            record = self.donors[last.donor].record
+            with running_fast(normalise := Normalise(record.mean, record.std), self.device):
+                inputs = normalise(make_batch(self._batches[batch], route.size).to(self.device))
+        output = self._unit(route.size, last.donor, last.stop - 1)(inputs)
+        self._remember(route, batch, output)
+        return output
+
+    def _remember(self, route: Route, batch: int, output: Tensor) -> None:
+        while self._cache and self._cached_bytes + output.nbytes > _CACHE_BYTES:
+            self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes
+        self._cache[route, batch] = output
+        self._cached_bytes += output.nbytes
+        if output.nbytes * len(self._batches) > _CACHE_BYTES / 24:
+            self._cache.move_to_end((route, batch), last=False)  # large early maps go first
+
+    def _stitch(self, route: Route) -> Stitch:
+        """The stitch into the last block, which must be one unit long."""
+        if route not in self._stitches:
+            size, rear = route.size, route.last
+            front, own_front = Route(size, route.blocks[:-1]), Route(size, (Block(rear.donor, 0, rear.start),))
+            source, target = (self._shape(size, each.last.donor, each.last.stop) for each in (front, own_front))
+            images = max(_LEAST_STITCH_IMAGES, _ROWS_PER_CHANNEL * source.channels // target.side**2)
+            batches = range(min(images // _BATCH, len(self._batches)))
+            stitch = Stitch(source, target).to(self.device)
+            stitch.fit(*(torch.cat([self._output(each, batch) for batch in batches]) for each in (front, own_front)))
+            self._stitches[route] = stitch
+        return self._stitches[route]

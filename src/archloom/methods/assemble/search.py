@@ -1,0 +1,106 @@
+"""The search: a survey of whole and truncated donors, then rounds of drawing, routing, scoring and learning."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import chain, zip_longest
+
+import numpy as np
+
+from archloom.methods.assemble.router import Router
+from archloom.methods.assemble.scorer import Scorer
+from archloom.methods.assemble.space import Route, Space
+
+_SURVEY_SHARE = 0.4
+_DRAWS, _CHOSEN = 150, 2  # in each round
+_LEADERS = 8
+_MOST_ENDINGS = 6  # scored in one pass
+
+
+class Search:
+    def __init__(
+        self,
+        space: Space,
+        scorer: Scorer,
+        seed: int,
+        seconds: float | None,
+        passes: int,
+        on_progress: Callable[[float, str], None] = lambda fraction, detail: None,
+    ) -> None:
+        self.space, self.scorer, self.rng = space, scorer, np.random.default_rng(seed)
+        self.router = Router(space)
+        self.scores: dict[Route, float] = {}
+        self.passes = 0
+        self._started, self._seconds, self._most_passes, self._on_progress = (
+            time.monotonic(),
+            seconds,
+            passes,
+            on_progress,
+        )
+
+    @property
+    def spent(self) -> float:
+        if self._seconds is None:
+            return self.passes / self._most_passes
+        return (time.monotonic() - self._started) / self._seconds
+
+    def run(self) -> None:
+        stitching = self.space.max_blocks > 1
+        self.survey(_SURVEY_SHARE if stitching else 1)
+        while stitching and self.spent < 1:
+            self.router.learn(self.scores)
+            drawn = self._draw_unscored()
+            if not drawn:
+                return
+            for route in self.router.choose(drawn, _CHOSEN, self.rng):
+                if self.spent < 1:
+                    self.score(route)
+
+    def survey(self, share: float) -> None:
+        for route in survey_order(self.space):
+            if self.scores and self.spent >= share:
+                return
+            self.score(route)
+
+    def score(self, route: Route) -> None:
+        """Score the route and the nearest other endings of its last block, which cost little more."""
+        endings = [ending for ending in self.space.endings(route) if ending not in self.scores]
+        nearest = sorted(endings, key=lambda ending: abs(ending.last.stop - route.last.stop))[:_MOST_ENDINGS]
+        if routes := [ending for ending in endings if ending in nearest]:
+            self.scores.update(zip(routes, (probe.score() for probe in self.scorer.probes(routes)), strict=True))
+            self.passes += 1
+            self._on_progress(self.spent, f"{len(self.scores)} scored, best {max(self.scores.values()):.3f}")
+
+    def ranked(self) -> list[Route]:
+        return sorted(self.scores, key=self.scores.__getitem__, reverse=True)
+
+    def _draw_unscored(self) -> list[Route]:
+        cuts, leaders = self.router.partition(), self.ranked()[:_LEADERS]
+        drawn = [self.space.draw(self.rng, cuts, self._front_from(leaders)) for _ in range(_DRAWS)]
+        return [route for route in dict.fromkeys(drawn) if route is not None and route not in self.scores]
+
+    def _front_from(self, leaders: list[Route]) -> Route | None:
+        """Half of the draws go on from the first blocks of a leading assembly, sometimes at the next size."""
+        if self.rng.random() < 0.5:
+            return None
+        leader, sizes = leaders[self.rng.integers(len(leaders))], self.space.sizes
+        size = sizes[np.clip(sizes.index(leader.size) + self.rng.choice([-1, 0, 0, 1]), 0, len(sizes) - 1)]
+        front = Route(size, leader.blocks[: self.rng.integers(len(leader.blocks)) + 1])
+        return front if self.space.joins(front) else None
+
+
+def survey_order(space: Space) -> list[Route]:
+    """The longest truncation that fits, for each donor and size, the most promising first.
+
+    Donors take turns. Each begins with the largest size at which two thirds of it fit, and works outwards.
+    """
+    by_donor = defaultdict(list)
+    for stem in space.stems:
+        if endings := space.endings(stem):
+            by_donor[stem.last.donor].append(endings[-1])
+    for donor, routes in by_donor.items():
+        deep = [route.size for route in routes if route.last.stop >= 2 / 3 * space.unit_count(donor)]
+        centre = max(deep, default=min(route.size for route in routes))
+        routes.sort(key=lambda route: abs(math.log(route.size / centre)))
+    return [route for route in chain.from_iterable(zip_longest(*by_donor.values())) if route is not None]

@@ -1,0 +1,75 @@
+"""The donors of a search, and what each of their units costs on this machine."""
+
+import os
+import platform
+from collections.abc import Iterable
+
+import onnxruntime
+import timm
+import torch
+from torch import nn
+
+from archloom.cost.measure import Counts, count_layer, time_units
+from archloom.methods.contract import Task
+from archloom.networks.donors import Donor, load_donor
+from archloom.networks.stitch import Shape
+from archloom.nn.layers import Normalise
+from archloom.progress import progress_bar
+from archloom.storage import FORMAT, Document, Value, cache_folder, digest
+
+# Each donor joins the default zoo once the budget allows this many MACs; below that, only its first units would fit.
+_DEFAULT_ZOO = {
+    "mobilenetv3_large_100.ra_in1k": 0,
+    "mobilenetv3_small_100.lamb_in1k": 0,
+    "mobilenetv4_conv_small.e2400_r224_in1k": 0,
+    "efficientnet_b0.ra_in1k": 0,
+    "vit_tiny_patch16_224.augreg_in21k_ft_in1k": 150e6,
+    "resnet18.a1_in1k": 300e6,
+    "convnext_tiny.in12k_ft_in1k": 500e6,
+}
+_MACS_PER_MS, _MACS_PER_PARAMETER = 40e6, 200  # generous, as they only decide which donors are worth loading
+
+
+class UnitTable(Value):
+    shapes: list[Shape]
+    counts: list[Counts]
+    latency_ms: list[float] | None = None
+
+
+class _StoredTables(Document):
+    by_size: dict[int, UnitTable]
+
+
+def load_zoo(names: Iterable[str] | None, task: Task) -> dict[str, Donor]:
+    if names is None:
+        budget = task.budget
+        limits = ((budget.macs, 1), (budget.latency_ms, _MACS_PER_MS), (budget.params, _MACS_PER_PARAMETER))
+        allowed = min([task.affordable_work, *(limit * in_macs for limit, in_macs in limits if limit is not None)])
+        names = [name for name, least in _DEFAULT_ZOO.items() if least <= allowed]
+    return {name: load_donor(name, downloading=task.clock.paused) for name in names}
+
+
+def unit_tables(donor: Donor, sizes: list[int], task: Task) -> dict[int, UnitTable]:
+    """Measured on first use, off the clock, and kept."""
+    timed = task.budget.latency_ms is not None
+    machine = (platform.node(), platform.machine(), os.cpu_count(), onnxruntime.__version__, timm.__version__)
+    path = cache_folder(f"units-{FORMAT}") / f"{donor.record.model}-{digest(repr(machine).encode())}.json"
+    tables = _StoredTables.read(path).by_size if path.exists() else {}
+    missing = [size for size in sizes if size not in tables or (timed and tables[size].latency_ms is None)]
+    if missing:
+        with task.clock.paused(), progress_bar(f"Measuring {donor.record.model} (first use only)") as update:
+            for done, size in enumerate(missing):
+                update(done / len(missing))
+                tables[size] = _measure(donor, size, timed)
+            _StoredTables(by_size=tables).write(path)
+    return {size: tables[size] for size in sizes}
+
+
+def _measure(donor: Donor, size: int, timed: bool) -> UnitTable:
+    chain, features, counts = donor.chain(size), torch.zeros(1, 3, size, size), []
+    for unit in chain.units:
+        unit_counts, features = count_layer(unit, features)
+        counts.append(unit_counts)
+    stem = nn.Sequential(Normalise(donor.record.mean, donor.record.std), chain.units[0])
+    latency_ms = time_units([stem, *chain.units[1:]], size) if timed else None
+    return UnitTable(shapes=chain.shapes, counts=counts, latency_ms=latency_ms)

@@ -1,0 +1,116 @@
+"""A trained model, opened from a run folder or an ONNX file."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from archloom.data.folders import Part, list_folder, names, printable
+from archloom.errors import ArchloomError
+from archloom.inference.images import ImageSource, UnreadableImageError, find_images
+from archloom.inference.metrics import Figures, compare_labels
+from archloom.inference.predictor import Prediction, Predictor
+from archloom.runs.folder import RunFolder
+from archloom.runs.result import Split
+from archloom.storage import digest
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class Evaluation(Figures):
+    part: str  # "test" or "validation" if the data has that part, otherwise "all"
+    skipped: list[str]
+    seen: int | None  # how many of the images the run trained or validated on; None for a bare ONNX file
+    unseen_accuracy: float | None
+
+
+class Model:
+    """Predictions come from the exported file, so only `module` needs torch."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        path = Path(path)
+        self._run = RunFolder(path) if path.is_dir() else None
+        self.onnx_path = self._run.onnx if self._run else path
+        if not self.onnx_path.exists():
+            raise ArchloomError(self._why_missing(path))
+        self._predictor = Predictor(self.onnx_path.read_bytes(), self.onnx_path)
+        self.classes = self._predictor.classes
+        self.size = self._predictor.size
+
+    def _why_missing(self, path: Path) -> str:
+        if self._run and self._run.result.exists():
+            return f"{path} has no model.onnx. After --search-only, use: archloom train {self._run.architecture} DATA"
+        if self._run and self._run.journal.exists():
+            return f"The run in {path} is not finished. Repeat its command to resume it."
+        return f"There is no model at {path}. Give a run folder or an .onnx file."
+
+    @cached_property
+    def module(self) -> "nn.Module":
+        """The PyTorch network in evaluation mode, from RGB in 0..1 to logits."""
+        if self._run is None:
+            raise ArchloomError("An ONNX file holds no PyTorch module. Load the run folder instead.")
+        from archloom.networks.assembly import Assembly
+        from archloom.networks.weights import load_weights
+
+        return load_weights(Assembly.read(self._run.architecture).build(), self._run.weights).eval()
+
+    def predict(self, images: ImageSource | Iterable[ImageSource]) -> list[Prediction]:
+        """One prediction for each file, Pillow image or uint8 array, and for each image below a folder."""
+        predictions = []
+        for answer in self.predict_each(images):
+            if isinstance(answer, ArchloomError):
+                raise answer
+            predictions.append(answer)
+        return predictions
+
+    def predict_each(self, images: ImageSource | Iterable[ImageSource]) -> Iterator[Prediction | UnreadableImageError]:
+        """As `predict`, but one answer at a time, and with an error in place of each image that cannot be read."""
+        single = isinstance(images, str | os.PathLike | Image.Image) or (
+            isinstance(images, np.ndarray) and images.ndim < 4
+        )
+        sources: list[ImageSource] = []
+        for source in [images] if single else images:  # type: ignore[union-attr]
+            if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+                below = [Path(source, *parts) for parts in find_images(Path(source))]
+                if not below:
+                    yield UnreadableImageError(f"There are no images in {source}.")
+                sources += below
+            else:
+                sources.append(source)  # type: ignore[arg-type]
+        yield from self._predictor.predict(sources)
+
+    def evaluate(self, data: str | os.PathLike[str]) -> Evaluation:
+        """Scores the test part of the data, or else its validation part, or else all of it."""
+        listing = list_folder(Path(data))
+        order: tuple[Part, ...] = ("test", "validation", "train")
+        part = next(part for part in order if any(entry.part == part for entry in listing.entries))
+        files = [(listing.root / entry.path, entry.label) for entry in listing.entries if entry.part == part]
+        if unknown := {label for _, label in files} - set(self.classes):
+            raise ArchloomError(f"{data} has the classes {names(unknown)}, but the model knows {names(self.classes)}.")
+        answers = list(self._predictor.predict([path for path, _ in files]))
+        scored = [
+            (*file, each.label) for file, each in zip(files, answers, strict=True) if isinstance(each, Prediction)
+        ]
+        if not scored:
+            raise ArchloomError(f"No image in {data} can be read. {answers[0]}")
+        _, truths, labels = zip(*scored, strict=True)
+        seen = self._seen_digests()
+        unseen = [truth == label for path, truth, label in scored if not seen or digest(path.read_bytes()) not in seen]
+        return Evaluation(
+            **dict(compare_labels(self.classes, truths, labels)),
+            part="all" if part == "train" else part,
+            skipped=[printable(str(answer)) for answer in answers if isinstance(answer, ArchloomError)],
+            seen=len(scored) - len(unseen) if seen else None,
+            unseen_accuracy=sum(unseen) / len(unseen) if seen and unseen else None,
+        )
+
+    def _seen_digests(self) -> set[str]:
+        if self._run is None or not self._run.split.exists():
+            return set()
+        split = Split.read(self._run.split)
+        return {*split.train.values(), *split.validation.values()}

@@ -1,0 +1,1 @@
+"""Shared layers and fast kernels."""

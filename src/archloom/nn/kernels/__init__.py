@@ -1,0 +1,1 @@
+"""CPU training kernels, compiled by numba and registered as torch operators."""

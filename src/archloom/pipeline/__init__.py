@@ -1,0 +1,1 @@
+"""Read, propose, train finalists, choose, export, report."""

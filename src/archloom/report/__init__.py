@@ -1,0 +1,1 @@
+"""The report page, drawn from the run folder alone."""

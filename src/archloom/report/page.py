@@ -1,0 +1,19 @@
+"""report.html: one file that opens offline."""
+
+from pathlib import Path
+
+import jinja2
+
+from archloom.progress import count
+from archloom.runs.result import Result
+from archloom.storage import write_bytes
+
+
+def write_report(result: Result, path: Path) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("archloom.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters["count"] = lambda number: "–" if number is None else count(number)
+    templates.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
+    templates.filters["ms"] = lambda ms: "–" if ms is None else f"{ms:.3g} ms"
+    write_bytes(path, templates.get_template("page.html").render(result=result).encode())

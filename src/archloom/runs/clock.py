@@ -1,0 +1,26 @@
+"""The wall clock that --time is held against."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Clock:
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def add(self, seconds: float) -> None:
+        self._started -= seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For work that a machine does once and keeps: downloads, compilation, timing the zoo's blocks."""
+        before = self.seconds
+        try:
+            yield
+        finally:
+            self.add(before - self.seconds)

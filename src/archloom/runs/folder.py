@@ -1,0 +1,47 @@
+"""The layout of a run folder, and who may write to it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from archloom.errors import ArchloomError
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.result = path / "result.json"
+        self.architecture = path / "architecture.json"
+        self.weights = path / "model.safetensors"
+        self.onnx = path / "model.onnx"
+        self.split = path / "split.json"
+        self.report = path / "report.html"
+        self.work = path / "work"
+        self.journal = self.work / "journal.json"
+
+    def stage_weights(self, stage: str) -> Path:
+        return self.work / f"weights-{stage}.safetensors"
+
+    def checkpoint(self, stage: str) -> Path:
+        return self.work / f"checkpoint-{stage}.safetensors"
+
+    def refuse_other_contents(self) -> None:
+        if self.journal.exists() or self.result.exists() or not self.path.exists():
+            return
+        if not self.path.is_dir():
+            raise ArchloomError(f"{self.path} is a file. Give a new folder for --out.")
+        # A run that was killed before its first journal entry leaves hidden files only.
+        if any(not entry.name.startswith(".") for entry in self.path.rglob("*") if entry != self.work):
+            raise ArchloomError(f"{self.path} holds files that are not an archloom run. Give a new folder for --out.")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        import filelock  # it imports asyncio, which `predict` should not wait for
+
+        self.work.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.work / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise ArchloomError(f"Another archloom is working in {self.path}. Wait, or give another --out.") from None
+        with lock:
+            yield

@@ -1,0 +1,70 @@
+"""A ridge-regression probe, whose leave-one-out answers come in closed form: nothing is trained."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_PENALTY = 0.5  # for each standardised feature
+_VARIANCE_FLOOR = 1e-4
+_SHARPNESS = torch.logspace(0, 2.2, 12)
+
+
+class RidgeProbe:
+    def __init__(self, features: Tensor, labels: Tensor, classes: int) -> None:
+        features, self.labels = features.float().cpu(), labels
+        self._mean, self._scale = features.mean(0), (features.var(0) + _VARIANCE_FLOOR).rsqrt()
+        self._inputs = inputs = self._standardise(features)
+        count, width = inputs.shape
+        targets = F.one_hot(labels, classes).float()
+        self.intercept = targets.mean(0)
+
+        # `_solved` is (XᵀX + λI)⁻¹Xᵀ transposed, reached through the smaller of the two Gram matrices.
+        gram = inputs.T @ inputs if width <= count else inputs @ inputs.T
+        gram.diagonal().add_(_PENALTY * width)
+        factor = torch.linalg.cholesky(gram)
+        self._solved = (
+            torch.cholesky_solve(inputs.T, factor).T if width <= count else torch.cholesky_solve(inputs, factor)
+        )
+        self.weights = self._solved.T @ (targets - self.intercept)
+        self._held_out_errors = (targets - self._respond(inputs)) / (1 - self._influence(inputs))
+        self.held_out = targets - self._held_out_errors
+
+    def _standardise(self, features: Tensor) -> Tensor:
+        return (features.float().cpu() - self._mean) * self._scale
+
+    def _respond(self, inputs: Tensor) -> Tensor:
+        return inputs @ self.weights + self.intercept
+
+    def _influence(self, inputs: Tensor) -> Tensor:
+        """How much image i's own label moves the response to row i of `inputs`."""
+        return (inputs * self._solved).sum(1, keepdim=True) + 1 / len(inputs)
+
+    def held_out_on(self, variants: Tensor) -> Tensor:
+        """The responses to altered copies of the images, each from the probe that never saw its original."""
+        inputs = self._standardise(variants)
+        return self._respond(inputs) - self._influence(inputs) * self._held_out_errors
+
+    def sharpness(self) -> float:
+        """The factor that turns responses into the best-calibrated logits."""
+        return best_sharpness(self.held_out, self.labels, _SHARPNESS)[0]
+
+    def chances(self, responses: Tensor) -> Tensor:
+        """The probability given to each image's true class."""
+        return (responses * self.sharpness()).softmax(1).gather(1, self.labels[:, None])[:, 0]
+
+    def score(self) -> float:
+        """The mean held-out probability of the true class: accuracy without its steps, so less noisy."""
+        return float(self.chances(self.held_out).mean())
+
+
+def best_sharpness(logits: Tensor, labels: Tensor, factors: Tensor) -> tuple[float, float]:
+    """The factor on the logits with the lowest log loss, and that loss."""
+    losses = torch.stack([F.cross_entropy(logits * factor, labels) for factor in factors]).log()
+    best = int(losses.argmin())
+    if not 0 < best < len(factors) - 1:
+        return float(factors[best]), float(losses[best].exp())
+    # A parabola through the best three, or the score would jump between grid points.
+    before, at, after = losses[best - 1 : best + 2]
+    steps = torch.nan_to_num((before - after) / (2 * (before - 2 * at + after))).clamp(-1, 1)
+    factor = float(factors[best] * (factors[1] / factors[0]) ** steps)
+    return factor, float(F.cross_entropy(logits * factor, labels))

@@ -1,0 +1,48 @@
+"""Saving a training in mid-course."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel
+from torch import nn
+
+from archloom.networks.weights import read_tensors, write_tensors
+
+
+class Position(BaseModel):
+    """How far a training has come."""
+
+    step: int = 0
+    progress: float = 0
+    seconds: float = 0
+    losses: dict[int, tuple[float, int]] = {}  # stretch: (sum, steps)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    after_saving: Callable[[], None] = lambda: None
+    interval_seconds: float = 30
+
+    def save(self, network: nn.Module, optimiser: torch.optim.Optimizer, position: Position) -> None:
+        tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
+        for name, parameter in network.named_parameters():
+            tensors |= {f"{key}/{name}": value for key, value in optimiser.state.get(parameter, {}).items()}
+        write_tensors(self.path, tensors, position=position.model_dump_json())
+        self.after_saving()
+
+    def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> Position:
+        if not self.path.exists():
+            return Position()
+        tensors, metadata = read_tensors(self.path)
+        network.load_state_dict({name: tensors.pop(f"network/{name}") for name in network.state_dict()})
+        parameters = dict(network.named_parameters())
+        for stored_name, value in tensors.items():
+            key, name = stored_name.split("/", 1)
+            parameter = parameters[name]
+            # The fused optimiser walks raw memory, so its state must be laid out as the parameter is.
+            like = torch.empty_like(parameter if value.shape == parameter.shape else value, device=parameter.device)
+            optimiser.state[parameter][key] = like.copy_(value)
+        return Position.model_validate_json(metadata["position"])

@@ -1,0 +1,51 @@
+"""Setting up a device, the allocator and a network for fast work."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from archloom.errors import ArchloomError
+from archloom.nn.acceleration import accelerated
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's numbers for mallopt
+_allocator_users = 0
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise ArchloomError("--device cuda was asked for, but PyTorch finds no GPU. Use --device cpu or auto.")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Stop glibc from returning large blocks, which every training step would fault in again page by page."""
+    global _allocator_users
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, -1)
+    _allocator_users += 1
+    try:
+        yield
+    finally:
+        _allocator_users -= 1
+        if not _allocator_users:
+            # The old values cannot be read. These are where glibc's own tuning settles in a process that uses torch.
+            libc.mallopt(_MMAP_MAX, 65536)
+            libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
+            libc.mallopt(_TRIM_THRESHOLD, 64 << 20)
+            libc.malloc_trim(0)
+
+
+@contextmanager
+def running_fast(network: nn.Module, device: torch.device) -> Iterator[None]:
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    with keeping_freed_memory(), accelerated(network):
+        yield

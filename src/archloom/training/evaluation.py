@@ -1,0 +1,48 @@
+"""Running a network over images without training it."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from archloom.data.batches import in_batches, make_batch
+from archloom.data.images import ImageSet
+from archloom.nn.layers import batch_norms
+from archloom.scores.ridge import best_sharpness
+from archloom.training.device import running_fast
+
+_BATCH = 64
+_CALIBRATION_IMAGES = 512
+
+
+@torch.no_grad()
+def run_over(
+    network: nn.Module, images: ImageSet, size: int, device: torch.device, always: Collection[str] = ()
+) -> Tensor:
+    """The outputs, in whatever mode the network is in. The flips named in `always` apply to every image."""
+    rng = np.random.default_rng(0)
+    with running_fast(network, device):
+        batches = (make_batch(batch, size, always, rng, flip_chance=1) for batch in in_batches(images, _BATCH))
+        return torch.cat([network(batch.to(device)) for batch in batches]).cpu()
+
+
+def calibrate_norms(
+    network: nn.Module, images: ImageSet, size: int, device: torch.device, norms: Sequence[nn.Module] | None = None
+) -> None:
+    """Replace running statistics with plain averages over training images, and end in evaluation mode."""
+    network.eval()
+    momenta = {norm: norm.momentum for norm in batch_norms(network) if norms is None or norm in norms}
+    for norm in momenta:
+        norm.train().reset_running_stats()
+        norm.momentum = None
+    run_over(network, images.sample(_CALIBRATION_IMAGES, seed=0), size, device)
+    for norm, momentum in momenta.items():
+        norm.eval().momentum = momentum
+
+
+def validate(network: nn.Module, images: ImageSet, size: int, device: torch.device) -> tuple[float, float]:
+    """Accuracy, and log loss at the best temperature, which tells close networks apart with fewer images."""
+    logits, labels = run_over(network.eval(), images, size, device), torch.from_numpy(images.labels)
+    accuracy = int((logits.argmax(1) == labels).sum()) / len(labels)
+    return accuracy, best_sharpness(logits, labels, torch.logspace(-0.6, 0.6, 9))[1]

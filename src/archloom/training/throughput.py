@@ -1,0 +1,67 @@
+"""How fast this machine trains, and in which precision."""
+
+import time
+from dataclasses import dataclass
+
+import numba.core.event
+import timm
+import torch
+
+from archloom.cost.measure import count_network
+from archloom.data.batches import CROPS, FLIPS
+from archloom.data.images import ImageSet
+from archloom.runs.clock import Clock
+from archloom.training.device import running_fast
+from archloom.training.loop import Trainer
+from archloom.training.recipes import FINE_TUNING, make_optimiser
+
+_REFERENCE = "mobilenetv3_small_100"
+_WORTH_LESS_PRECISION = 1.15
+_FORWARD_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class Throughput:
+    precision: torch.dtype
+    work_per_second: float  # in the units of `Counts.work`
+
+    def training_seconds(self, work: float, images: float) -> float:
+        return work * images / self.work_per_second
+
+    def forward_seconds(self, work: float, images: float) -> float:
+        return _FORWARD_SHARE * self.training_seconds(work, images)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def measure_throughput(
+    images: ImageSet, device: torch.device, precisions: list[torch.dtype], clock: Clock
+) -> Throughput:
+    """Times a few steps of a reference network. A later precision must be clearly faster to replace an earlier one.
+
+    The first use on a machine also compiles the kernels here, off the clock.
+    """
+    size = 64 if device.type == "cpu" else 224
+    network = timm.create_model(_REFERENCE, num_classes=images.classes)
+    work, optimiser = count_network(network, size).work, make_optimiser(network, FINE_TUNING)
+    speeds = {}
+    with (
+        numba.core.event.install_timer("numba:compile", lambda seconds: clock.add(-seconds)),
+        running_fast(network.train(), device),
+    ):
+        for precision in precisions:
+            trainer, times = Trainer(images, FINE_TUNING, FLIPS + CROPS, device=device, precision=precision), []
+            pixels, labels = trainer.batch(0, size)
+            repeats = -(-FINE_TUNING.batch_size // len(labels))  # a full batch even from very few images
+            pixels, labels = torch.cat([pixels] * repeats), torch.cat([labels] * repeats)
+            for _ in range(4):
+                started = time.perf_counter()
+                float(trainer.step(network, optimiser, pixels, labels))
+                times.append(time.perf_counter() - started)
+            speeds[precision] = work * len(labels) / min(times)
+    best = max(speeds, key=lambda each: speeds[each] * (_WORTH_LESS_PRECISION if each == precisions[0] else 1))
+    return Throughput(best, speeds[best])
