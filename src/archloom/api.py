@@ -41,7 +41,7 @@ def search(
     default: method "auto", seed 0, device "auto", a searched size, and ten minutes unless `epochs` is given.
     """
     options = {"method": method, "size": size, "epochs": epochs, "seed": seed, "device": device}
-    plan = _plan(budget, config, **options, search_only=search_only, assemble=assemble, training=training)
+    plan = _plan(data, budget, config, **options, search_only=search_only, assemble=assemble, training=training)
     return _run(data, out, plan)
 
 
@@ -63,7 +63,9 @@ def train(
     if (stored := RunFolder(Path(architecture)).architecture).is_file():
         architecture = stored
     options = {"size": size, "epochs": epochs, "seed": seed, "device": device, "assemble": assemble}
-    return _run(data, out, _plan(budget, config, architecture=os.fspath(architecture), **options, training=training))
+    return _run(
+        data, out, _plan(data, budget, config, architecture=os.fspath(architecture), **options, training=training)
+    )
 
 
 def check(
@@ -76,7 +78,7 @@ def check(
     assemble: Mapping[str, Any] | None = None,
 ) -> "Check":
     """Read the data and test the budget as a search would, without searching or training."""
-    plan = _plan(budget, config, method=method, size=size, assemble=assemble)
+    plan = _plan(data, budget, config, method=method, size=size, assemble=assemble)
     from archloom.pipeline import setup
 
     return setup.check(Path(data), plan)
@@ -104,11 +106,13 @@ def evaluate(model: PathLike, data: PathLike) -> "Evaluation":
     return load(model).evaluate(data)
 
 
-def _plan(budget: Budget | None, config: PathLike | None, **options: Any) -> "Plan":
+def _plan(data: PathLike, budget: Budget | None, config: PathLike | None, **options: Any) -> "Plan":
     clock = Clock()
+    from archloom.data.folders import existing_folder
     from archloom.pipeline.request import make_request
 
     request = make_request(budget, None if config is None else Path(config), options)
+    existing_folder(Path(data))  # a slip of the hand should not wait for torch
     from archloom.pipeline.plan import Plan
 
     return Plan(request, clock)

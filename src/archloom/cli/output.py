@@ -39,14 +39,10 @@ def print_check(check: "Check", as_json: bool) -> None:
     print("\n".join(describe_data(check.data)))
     print(f"Classes: {', '.join(check.data.classes)}")
     print(f"Images are cached at {check.data.width}×{check.data.height} px.")
-    smallest = check.smallest
-    print(
-        f"The budget can be met. The smallest network has {_costs(smallest.params, smallest.macs, smallest.latency_ms)}."
-    )
+    smallest = _costs(check.smallest.params, check.smallest.macs, check.smallest.latency_ms)
+    print(f"The budget can be met. The smallest network has {smallest}.")
     if check.search_seconds and check.training_seconds:
-        print(
-            f"About {check.search_seconds:.0f} s would go to the search and {check.training_seconds:.0f} s to the winner."
-        )
+        print(f"The search would get about {check.search_seconds:.0f} s and the winner {check.training_seconds:.0f} s.")
 
 
 def print_predictions(answers: Iterable["Prediction | ArchloomError"]) -> bool:

@@ -10,7 +10,15 @@ from archloom.progress import count
 
 LATENCY_MARGIN = 0.95  # a network is admitted below this share of the limit, so that it also fits when timed again
 
-_SECONDS = {"us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_UNITS = {
+    1e-6: "us µs μs",
+    1e-3: "ms msec",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+}
+_SECONDS = {spelling: seconds for seconds, spellings in _UNITS.items() for spelling in spellings.split()}
 _MULTIPLES = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "b": 1e9}
 _NUMBER = r"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+)"
 

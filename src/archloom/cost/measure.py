@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import timm
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -17,6 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from archloom.cost.budget import Cost
 from archloom.export.onnx import to_onnx
 from archloom.inference.session import measure_latency, open_session, time_calls
+from archloom.storage import FORMAT, cache_folder, write_bytes
 
 # In training, writing and rereading one activation takes about as long as this many multiply-accumulates.
 _MACS_PER_ACTIVATION = 50
@@ -56,8 +58,25 @@ def measure_cost(network: nn.Module, size: int, timed: bool = True) -> Cost:
     return Cost(counts.params, counts.macs, measure_latency(to_onnx(network, size), rounds=5) if timed else None)
 
 
+def tables_folder() -> Path:
+    return cache_folder(f"units-{FORMAT}")
+
+
+def yardstick_ms() -> float:
+    """A machine's speed drifts, so stored timings are relative to one small network that is timed beside them."""
+    return measure_latency(_yardstick())
+
+
+def _yardstick() -> bytes:
+    path = tables_folder() / "yardstick.onnx"
+    if not path.exists():
+        with torch.random.fork_rng(devices=[]):
+            write_bytes(path, to_onnx(timm.create_model("mobilenetv3_small_100", num_classes=10), 96))
+    return path.read_bytes()
+
+
 def time_units(units: Sequence[nn.Module], size: int) -> list[float]:
-    """Each unit's milliseconds within the exported chain.
+    """Each unit's time within the exported chain, as a multiple of the yardstick's.
 
     A unit timed alone would have its weights in cache and pay for layout changes that the chain avoids. So the
     runtime's profiler gives the shares, and a plain timing gives the total.
@@ -76,5 +95,7 @@ def time_units(units: Sequence[nn.Module], size: int) -> list[float]:
         if named := re.search(r"/unit_(\d+)/", node):  # nodes that the runtime added stay with the unit before
             current = int(named[1])
         shares[current] += statistics.median(microseconds)
-    total = measure_latency(model, rounds=3)
+    sessions = open_session(model), open_session(_yardstick())
+    rounds = [[statistics.median(time_calls(session, 0.02)) for session in sessions] for _ in range(4)]
+    total = statistics.median(chain / yardstick for chain, yardstick in rounds)
     return [total * share / sum(shares) for share in shares]

@@ -22,9 +22,12 @@ def make_batch(
     size: int,
     augmentation: Collection[str] = (),
     rng: np.random.Generator | None = None,
-    flip_chance: float = 0.5,
+    chance: float = 0.5,
 ) -> Tensor:
-    """Float32 RGB in 0..1, shaped N×3×size×size, with channels last in memory."""
+    """Float32 RGB in 0..1, shaped N×3×size×size, with channels last in memory.
+
+    Every image is shifted; each other augmentation applies with the given chance.
+    """
     count = len(images)
     source = images.store.sampling_source(size, images.rows)
     sides = np.array(source.shape[1:3], np.float64)
@@ -34,20 +37,20 @@ def make_batch(
         if "shift" in augmentation:
             origin += np.round(rng.uniform(-_SHIFT, _SHIFT, (count, 2)) * sides)  # whole pixels stay sharp
         if "zoom" in augmentation:
-            zoomed = rng.random(count) < 0.5
+            zoomed = rng.random(count) < chance
             scale = rng.uniform(_SMALLEST_CROP, 1, (count, 1)) * rng.uniform(0.92, 1.08, (count, 2))
             extent[zoomed] *= scale.clip(max=1)[zoomed]
             origin[zoomed] = (rng.random((count, 2)) * (sides - extent))[zoomed]
         for axis, flip in enumerate(("upside_down", "mirror")):
             if flip in augmentation:
-                flipped = rng.random(count) < flip_chance
+                flipped = rng.random(count) < chance
                 origin[flipped, axis] += extent[flipped, axis]
                 extent[flipped, axis] *= -1
         if "transpose" in augmentation:
-            transposed = rng.random(count) < flip_chance
+            transposed = rng.random(count) < chance
         if "cutout" in augmentation:
             corners = (rng.random((count, 2)) - _CUTOUT / 2) * size
-            holes[:] = np.hstack([corners, corners + _CUTOUT * size]).clip(0, size) * (rng.random((count, 1)) < 0.5)
+            holes[:] = np.hstack([corners, corners + _CUTOUT * size]).clip(0, size) * (rng.random((count, 1)) < chance)
     batch = torch.empty(count, size, size, 3)
     _resample(source, images.rows, origin, extent / size, transposed, holes, batch.numpy())
     return batch.permute(0, 3, 1, 2)

@@ -34,11 +34,15 @@ class Listing:
     notes: list[str]
 
 
-def list_folder(root: Path) -> Listing:
+def existing_folder(root: Path) -> Path:
     if not root.is_dir():
         problem = "is a file, not a folder" if root.exists() else "does not exist"
         raise ArchloomError(f"{root} {problem}. {_EXPECTED}")
-    files = list(find_images(root))
+    return root
+
+
+def list_folder(root: Path) -> Listing:
+    files = list(find_images(existing_folder(root)))
     if not files:
         raise ArchloomError(f"There are no images in {root}. {_EXPECTED}")
     depth = 0

@@ -109,7 +109,7 @@ def load_donor(
             f"{name!r} is neither a timm model, such as resnet18, nor a hub repository, "
             "nor a folder with config.json and model.safetensors."
         )
-    config = model.pretrained_cfg
+    config: Any = model.pretrained_cfg
     licence = (config.get("license") or "not stated") if pretrained else "no weights used"
     record = DonorRecord(
         name=name, model=config["architecture"], mean=config["mean"], std=config["std"], licence=licence

@@ -93,10 +93,8 @@ def _pointwise(conv: nn.Conv2d, maps: Tensor) -> Tensor:
 def _norm(norm: nn.BatchNorm2d, activation: nn.Module, maps: Tensor) -> Tensor:
     if not (norm.training and supports(maps) and maps.numel() > norm.num_features):
         return type(activation).forward(activation, nn.BatchNorm2d.forward(norm, maps))
-    if norm.affine:
-        weight, bias = norm.weight, norm.bias
-    else:
-        weight, bias = torch.ones(norm.num_features), torch.zeros(norm.num_features)
+    weight = torch.ones(norm.num_features) if norm.weight is None else norm.weight
+    bias = torch.zeros(norm.num_features) if norm.bias is None else norm.bias
     output, statistics = norm_activate(maps, weight, bias, norm.eps, ACTIVATIONS[type(activation)])
     mean, variance, batches = norm.running_mean, norm.running_var, norm.num_batches_tracked
     if norm.track_running_stats and mean is not None and variance is not None and batches is not None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from archloom.cost.budget import Cost
-from archloom.cost.measure import count_network
+from archloom.cost.measure import Counts, count_network
 from archloom.data.batches import make_batch
 from archloom.errors import ArchloomError
 from archloom.export.onnx import export_classifier
@@ -25,7 +25,7 @@ _TIMING_ATTEMPTS = 4
 
 
 def deliver(setup: Setup, finalists: Finalists, ledger: Ledger) -> Result:
-    winner, model, cost = _first_that_fits(setup, finalists)
+    winner, model, counts, latency_ms = _first_that_fits(setup, finalists)
     folder, outcome = (
         ledger.folder,
         dict[str, Any](validation_accuracy=None, test_accuracy=None, test=None, training=None),
@@ -51,9 +51,9 @@ def deliver(setup: Setup, finalists: Finalists, ledger: Ledger) -> Result:
         architecture=winner.architecture,
         classes=setup.dataset.summary.classes,
         size=architecture.size,
-        params=cost.params,
-        macs=cost.macs,
-        latency_ms=cost.latency_ms,
+        params=counts.params,
+        macs=counts.macs,
+        latency_ms=latency_ms,
         seconds=round(journal.seconds, 2),
         stage_seconds=journal.stage_seconds,
         request=journal.request,
@@ -69,17 +69,17 @@ def deliver(setup: Setup, finalists: Finalists, ledger: Ledger) -> Result:
     return result
 
 
-def _first_that_fits(setup: Setup, finalists: Finalists) -> tuple[Candidate, bytes, Cost]:
+def _first_that_fits(setup: Setup, finalists: Finalists) -> tuple[Candidate, bytes, Counts, float]:
     for candidate in finalists.standings():
         network, size = finalists.network(candidate.id), candidate.architecture["size"]
         images = make_batch(setup.dataset.validation.sample(_COMPARED_IMAGES, seed=0), size)
         model, counts = export_classifier(network, setup.dataset.summary.classes, images), count_network(network, size)
         # The same graph fitted before training, so a first miss is most likely other load on the machine.
         for attempt in range(_TIMING_ATTEMPTS):
-            cost = Cost(counts.params, counts.macs, measure_latency(model, rounds=10 << attempt))
-            broken = setup.task.budget.exceeded_by(cost)
+            latency_ms = measure_latency(model, rounds=10 << attempt)
+            broken = setup.task.budget.exceeded_by(Cost(counts.params, counts.macs, latency_ms))
             if not broken:
-                return candidate, model, cost
+                return candidate, model, counts, latency_ms
         say(f"Passing over {candidate.description}: {' and '.join(broken)}.")
     raise ArchloomError(
         f"The trained network now measures {' and '.join(broken)}, though it fitted before. "

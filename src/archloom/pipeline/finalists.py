@@ -124,11 +124,10 @@ class Finalists:
     def _augmentation(self, number: int) -> tuple[str, ...]:
         task, ledger = self._setup.task, self._ledger
         if ledger.journal.augmentation is None:
-            chosen: tuple[str, ...] | None = self._setup.plan.request.training.augmentation
-            if chosen is None:
+            chosen = self._recipe().augmentation
+            if self._setup.plan.request.training.augmentation is None:
                 images = task.images.sample(max(_INVARIANCE_IMAGES, min(5 * task.images.classes, 2048)), task.seed)
-                harmless = harmless_augmentations(self.network(number), images, self._size(number), task.device)
-                chosen = tuple(name for name in harmless if name != "cutout" or self._recipe().cutout)
+                chosen = harmless_augmentations(self.network(number), images, self._size(number), task.device, chosen)
             ledger.record(augmentation=chosen)
             say(f"Augmentation: {', '.join(chosen) or 'none'}")
         return ledger.journal.augmentation or ()

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_PENALTY = 0.5  # for each standardised feature
+_PENALTY = 2.0  # for each standardised feature
 _VARIANCE_FLOOR = 1e-4
-_SHARPNESS = torch.logspace(0, 2.2, 12)
+_SHARPNESS = torch.logspace(0, 2.6, 14)
 
 
 class RidgeProbe:

@@ -20,10 +20,10 @@ _CALIBRATION_IMAGES = 512
 def run_over(
     network: nn.Module, images: ImageSet, size: int, device: torch.device, always: Collection[str] = ()
 ) -> Tensor:
-    """The outputs, in whatever mode the network is in. The flips named in `always` apply to every image."""
+    """The outputs, in whatever mode the network is in. The augmentations named in `always` apply to every image."""
     rng = np.random.default_rng(0)
     with running_fast(network, device):
-        batches = (make_batch(batch, size, always, rng, flip_chance=1) for batch in in_batches(images, _BATCH))
+        batches = (make_batch(batch, size, always, rng, chance=1) for batch in in_batches(images, _BATCH))
         return torch.cat([network(batch.to(device)) for batch in batches]).cpu()
 
 

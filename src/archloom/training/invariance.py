@@ -4,19 +4,22 @@ Probes are fitted to unaltered images and asked about altered ones. If they then
 changes what an image shows, as mirroring a digit does, or makes images of a kind that never occurs.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from archloom.data.batches import CROPS, FLIPS
+from archloom.data.batches import FLIPS
 from archloom.data.images import ImageSet
 from archloom.scores.ridge import RidgeProbe
 from archloom.training.evaluation import run_over
 
 _THUMBNAIL = 12
-_FLIP_TOLERANCE, _CROP_TOLERANCE = 0.08, 0.15  # shares of what a probe gains over chance
+_FLIP_TOLERANCE, _CROP_TOLERANCE = 0.12, 0.25  # shares of what the probes gain over chance
 _CLASS_TOLERANCE = 0.5  # the same for a single class, such as the two arrows among forty road signs
 _SIGNIFICANT, _SIGNIFICANT_FOR_A_CLASS = 2.5, 4.0  # standard errors
+_LEAST_SPREAD = 0.3  # of the losses in a class; a handful of images would often understate it
 
 
 class _Features(nn.Module):
@@ -44,29 +47,34 @@ class _Thumbnail(nn.Module):
         return torch.cat([F.adaptive_avg_pool2d(images, _THUMBNAIL).flatten(1), edges.flatten(1)], 1)
 
 
-def harmless_augmentations(network: nn.Module, images: ImageSet, size: int, device: torch.device) -> tuple[str, ...]:
+def harmless_augmentations(
+    network: nn.Module, images: ImageSet, size: int, device: torch.device, among: Sequence[str]
+) -> tuple[str, ...]:
     labels = torch.from_numpy(images.labels)
     views: list[nn.Module] = [_Features(network).eval(), _Thumbnail()]
     probes = {view: RidgeProbe(run_over(view, images, size, device), labels, images.classes) for view in views}
-    sharpest = max(views, key=lambda view: probes[view].score())
 
-    def hurts(view: nn.Module, augmentation: str, tolerance: float) -> bool:
-        probe = probes[view]
-        before = probe.chances(probe.held_out)
-        after = probe.chances(probe.held_out_on(run_over(view, images, size, device, [augmentation])))
-        gain, loss = before - probe.intercept[labels], before - after
-        by_class = (labels == label for label in labels.unique())
-        return _is_large(loss, gain, tolerance, _SIGNIFICANT) or any(
-            _is_large(loss[members], gain[members], _CLASS_TOLERANCE, _SIGNIFICANT_FOR_A_CLASS) for members in by_class
+    def best_for_each_class(responses: list[Tensor]) -> Tensor:
+        """A cue that one view loses, such as the side that the light comes from, is not missed if the other copes."""
+        chances = torch.stack([probe.chances(each) for probe, each in zip(probes.values(), responses, strict=True)])
+        best_view = torch.zeros(len(views), images.classes).index_add(1, labels, chances).argmax(0)
+        return chances[best_view[labels], torch.arange(len(labels))]
+
+    before = best_for_each_class([probe.held_out for probe in probes.values()])
+    gain = before - labels.bincount()[labels] / len(labels)
+
+    def hurts(augmentation: str) -> bool:
+        altered = [probes[view].held_out_on(run_over(view, images, size, device, [augmentation])) for view in views]
+        loss = before - best_for_each_class(altered)
+        tolerance = _FLIP_TOLERANCE if augmentation in FLIPS else _CROP_TOLERANCE
+        return _is_large(loss, tolerance * gain, _SIGNIFICANT) or any(
+            _is_large(loss[members], _CLASS_TOLERANCE * gain[members], _SIGNIFICANT_FOR_A_CLASS, _LEAST_SPREAD)
+            for members in (labels == label for label in labels.unique())
         )
 
-    flips = [flip for flip in FLIPS if not any(hurts(view, flip, _FLIP_TOLERANCE) for view in reversed(views))]
-    # Any crop upsets the thumbnails of centred objects, so they have a say only if they are the better witness.
-    crops = [crop for crop in CROPS if not hurts(sharpest, crop, _CROP_TOLERANCE)]
-    return (*flips, *crops)
+    return tuple(augmentation for augmentation in among if not hurts(augmentation))
 
 
-def _is_large(loss: Tensor, gain: Tensor, tolerance: float, standard_errors: float) -> bool:
-    if len(loss) < 4:
-        return False
-    return bool(loss.mean() > max(tolerance * gain.mean(), standard_errors * loss.std() / len(loss) ** 0.5))
+def _is_large(loss: Tensor, tolerated: Tensor, standard_errors: float, least_spread: float = 0) -> bool:
+    spread = max(float(loss.std(correction=0)), least_spread)
+    return float(loss.mean()) > max(float(tolerated.mean()), standard_errors * spread / len(loss) ** 0.5)

@@ -20,7 +20,8 @@ from archloom.runs.result import TrainingSummary
 from archloom.training.checkpoints import Checkpoint, Position
 from archloom.training.device import running_fast
 from archloom.training.evaluation import calibrate_norms
-from archloom.training.recipes import Recipe, make_optimiser
+from archloom.training.optimiser import Optimiser
+from archloom.training.recipes import Recipe
 
 _STRETCHES = 50
 _STEPS_BETWEEN_LOOKS = 8  # reading the loss makes the host wait for a GPU
@@ -61,7 +62,7 @@ class Trainer:
     ) -> TrainingSummary:
         """Train the parameters that require gradients, and leave the network ready to evaluate."""
         with running_fast(network, self.device), torch.random.fork_rng(devices=[]):
-            optimiser = make_optimiser(network, self.recipe)
+            optimiser = Optimiser(network, self.recipe)
             position = checkpoint.restore(network, optimiser) if checkpoint else Position()
             following = _start_training_mode(network)
             self._run(network, optimiser, size, length, position, checkpoint, description)
@@ -86,7 +87,7 @@ class Trainer:
         images = make_batch(chosen, size, self.augmentation, rng)
         return images.to(self.device), torch.from_numpy(chosen.labels).to(self.device)
 
-    def step(self, network: nn.Module, optimiser: torch.optim.Optimizer, images: Tensor, labels: Tensor) -> Tensor:
+    def step(self, network: nn.Module, optimiser: Optimiser, images: Tensor, labels: Tensor) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
             loss = F.cross_entropy(network(images), labels, label_smoothing=self.recipe.label_smoothing)
         loss.backward()
@@ -97,7 +98,7 @@ class Trainer:
     def _run(
         self,
         network: nn.Module,
-        optimiser: torch.optim.Optimizer,
+        optimiser: Optimiser,
         size: int,
         length: Length,
         position: Position,
@@ -112,8 +113,7 @@ class Trainer:
         detail = ""
         with progress_bar(description) as update:
             while position.progress < 1 and seconds > 0:
-                for group in optimiser.param_groups:
-                    group["lr"] = group["peak_lr"] * self.recipe.schedule(position.progress)
+                optimiser.set_learning_rate(self.recipe.schedule(position.progress))
                 torch.default_generator.manual_seed(self.seed * 1_000_003 + position.step)  # for dropout
                 recent.append(self.step(network, optimiser, *self.batch(position.step, size)))
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from torch import nn
 
 from archloom.cost.budget import Cost
-from archloom.cost.measure import measure_cost
+from archloom.cost.measure import yardstick_ms
 from archloom.errors import ArchloomError
 from archloom.methods.assemble.scorer import Scorer
 from archloom.methods.assemble.search import Search, survey_order
@@ -49,12 +49,10 @@ class BlockAssembly:
             raise ArchloomError(f"{unusable[0]} works at {native} px only. Give --size {native}, or leave it out.")
         tables = {name: unit_tables(donor, accepted[name], task) for name, donor in self.donors.items()}
         max_blocks = 1 if self._whole_only else self.settings.max_blocks
-        space = Space(tables, task.images.classes, task.budget, task.affordable_work, max_blocks, self._whole_only)
-        if task.budget.latency_ms is not None:
-            typical = next(iter(survey_order(space)), space.smallest())
-            measured = measure_cost(self.describe(typical).build(self.donors), typical.size).latency_ms
-            space.latency_drift = (measured or 1) / (space.cost(typical).latency_ms or 1)
-        return space
+        yardstick = None if task.budget.latency_ms is None else yardstick_ms()
+        return Space(
+            tables, task.images.classes, task.budget, task.affordable_work, max_blocks, self._whole_only, yardstick
+        )
 
     @cached_property
     def scorer(self) -> Scorer:

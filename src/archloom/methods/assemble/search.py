@@ -57,7 +57,7 @@ class Search:
                 if self.spent < 1:
                     self.score(route)
 
-    def survey(self, share: float) -> None:
+    def survey(self, share: float = _SURVEY_SHARE) -> None:
         for route in survey_order(self.space):
             if self.scores and self.spent >= share:
                 return

@@ -48,13 +48,16 @@ class Space:
         affordable_work: float,
         max_blocks: int,
         whole_only: bool = False,
+        yardstick_ms: float | None = None,
     ) -> None:
         self.tables, self.classes, self.max_blocks, self.whole_only = tables, classes, max_blocks, whole_only
         self.donors = list(tables)
         self.sizes = sorted({size for by_size in tables.values() for size in by_size})
         self.stems = [Route(size, (Block(donor, 0, 1),)) for donor in tables for size in tables[donor]]
-        self.latency_drift = 1.0  # the machine's speed now against that when the tables were made
-        self._totals = {(stem.last.donor, stem.size): _running_totals(self._table(stem)) for stem in self.stems}
+        self._timed = yardstick_ms is not None
+        self._totals = {
+            (stem.last.donor, stem.size): _running_totals(self._table(stem), yardstick_ms) for stem in self.stems
+        }
         self._entries = cache(self._find_entries)
         latency = None if budget.latency_ms is None else budget.latency_ms * LATENCY_MARGIN
         # Training time is no hard limit: however short it is, the cheapest networks stay in.
@@ -73,8 +76,7 @@ class Space:
 
     def cost(self, route: Route) -> Cost:
         vector = self.cost_vector(route)
-        timed = self._table(route).latency_ms is not None
-        return Cost(int(vector[PARAMS]), int(vector[MACS]), float(vector[LATENCY]) if timed else None)
+        return Cost(int(vector[PARAMS]), int(vector[MACS]), float(vector[LATENCY]) if self._timed else None)
 
     def smallest(self) -> Route:
         """The route that goes least over the hard limits."""
@@ -154,12 +156,11 @@ class Space:
         head = np.array([0] + [shape.channels for shape in self._table(route).shapes]) * self.classes
         costs += np.outer(head, (1, 1, totals[-1, LATENCY] / totals[-1, MACS], 1))
         costs[:, PARAMS] += self.classes
-        costs[:, LATENCY] *= self.latency_drift
         return costs
 
 
-def _running_totals(table: UnitTable) -> np.ndarray:
-    latencies = table.latency_ms or [0.0] * len(table.counts)
+def _running_totals(table: UnitTable, yardstick_ms: float | None) -> np.ndarray:
+    latencies = np.multiply(table.latency or [0.0] * len(table.counts), yardstick_ms or 0)
     rows = [(each.params, each.macs, ms, each.work) for each, ms in zip(table.counts, latencies, strict=True)]
     return np.cumsum([(0, 0, 0, 0), *rows], axis=0)
 

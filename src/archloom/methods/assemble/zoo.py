@@ -9,13 +9,13 @@ import timm
 import torch
 from torch import nn
 
-from archloom.cost.measure import Counts, count_layer, time_units
+from archloom.cost.measure import Counts, count_layer, tables_folder, time_units
 from archloom.methods.contract import Task
 from archloom.networks.donors import Donor, load_donor
 from archloom.networks.stitch import Shape
 from archloom.nn.layers import Normalise
 from archloom.progress import progress_bar
-from archloom.storage import FORMAT, Document, Value, cache_folder, digest
+from archloom.storage import Document, Value, digest
 
 # Each donor joins the default zoo once the budget allows this many MACs; below that, only its first units would fit.
 _DEFAULT_ZOO = {
@@ -33,7 +33,7 @@ _MACS_PER_MS, _MACS_PER_PARAMETER = 40e6, 200  # generous, as they only decide w
 class UnitTable(Value):
     shapes: list[Shape]
     counts: list[Counts]
-    latency_ms: list[float] | None = None
+    latency: list[float] | None = None  # in yardsticks
 
 
 class _StoredTables(Document):
@@ -53,9 +53,9 @@ def unit_tables(donor: Donor, sizes: list[int], task: Task) -> dict[int, UnitTab
     """Measured on first use, off the clock, and kept."""
     timed = task.budget.latency_ms is not None
     machine = (platform.node(), platform.machine(), os.cpu_count(), onnxruntime.__version__, timm.__version__)
-    path = cache_folder(f"units-{FORMAT}") / f"{donor.record.model}-{digest(repr(machine).encode())}.json"
+    path = tables_folder() / f"{donor.record.model}-{digest(repr(machine).encode())}.json"
     tables = _StoredTables.read(path).by_size if path.exists() else {}
-    missing = [size for size in sizes if size not in tables or (timed and tables[size].latency_ms is None)]
+    missing = [size for size in sizes if size not in tables or (timed and tables[size].latency is None)]
     if missing:
         with task.clock.paused(), progress_bar(f"Measuring {donor.record.model} (first use only)") as update:
             for done, size in enumerate(missing):
@@ -71,5 +71,5 @@ def _measure(donor: Donor, size: int, timed: bool) -> UnitTable:
         unit_counts, features = count_layer(unit, features)
         counts.append(unit_counts)
     stem = nn.Sequential(Normalise(donor.record.mean, donor.record.std), chain.units[0])
-    latency_ms = time_units([stem, *chain.units[1:]], size) if timed else None
-    return UnitTable(shapes=chain.shapes, counts=counts, latency_ms=latency_ms)
+    latency = time_units([stem, *chain.units[1:]], size) if timed else None
+    return UnitTable(shapes=chain.shapes, counts=counts, latency=latency)

@@ -27,10 +27,10 @@ from archloom.nn.kernels.simd import (
     store,
     sum_partials,
     threaded,
+    zero_partials,
 )
 
 _GROUP = 4  # images that share each weight load
-_TILE = 16  # pixels finished for all channels before moving on, so that their inputs stay in cache
 
 
 class _Table(NamedTuple):
@@ -73,6 +73,12 @@ def _group_offsets(group: int, images: int, image_size: int) -> tuple[int, int, 
     )
 
 
+@inlined
+def _tile_pixels(channels: int, taps_per_pixel: float) -> int:
+    """Pixels done for one block of channels at a time. Many taps need the reuse; few need memory read in order."""
+    return 16 if taps_per_pixel > 9 or channels > 256 else max(1, 96 // channels)
+
+
 @compiled
 def _gather_share(
     source: int, weights: int, target: int, kind: Any, shape: tuple[int, int, int],
@@ -80,15 +86,16 @@ def _gather_share(
 ) -> None:  # fmt: skip
     images, source_pixels, channels = shape
     pixels = len(starts) - 1
-    tiles = (pixels + _TILE - 1) // _TILE
+    step = _tile_pixels(channels, len(taps) / max(pixels, source_pixels))
+    tiles = (pixels + step - 1) // step
     first, last = share((images + _GROUP - 1) // _GROUP * tiles, task, tasks)
     for piece in range(first, last):
         in0, in1, in2, in3 = _group_offsets(piece // tiles, images, source_pixels * channels)
         out0, out1, out2, out3 = _group_offsets(piece // tiles, images, pixels * channels)
-        tile = piece % tiles * _TILE
+        tile = piece % tiles * step
         for block in range(block_count(channels)):
             channel = block_start(block, channels)
-            for pixel in range(tile, min(tile + _TILE, pixels)):
+            for pixel in range(tile, min(tile + step, pixels)):
                 sum0 = sum1 = sum2 = sum3 = spread(0.0)
                 for entry in range(starts[pixel], starts[pixel + 1]):
                     weight = load(weights, taps[entry] * channels + channel, FLOAT32)
@@ -120,18 +127,18 @@ def _correlate_share(
 ) -> None:  # fmt: skip
     images, source_pixels, channels = shape
     pixels = len(starts) - 1
-    tiles = (pixels + _TILE - 1) // _TILE
-    partial[:] = 0
+    step = _tile_pixels(channels, len(taps) / max(pixels, source_pixels))
+    tiles = (pixels + step - 1) // step
     first, last = share((images + _GROUP - 1) // _GROUP * tiles, task, tasks)
     for piece in range(first, last):
         in0, in1, in2, in3 = _group_offsets(piece // tiles, images, source_pixels * channels)
         out0, out1, out2, out3 = _group_offsets(piece // tiles, images, pixels * channels)
         real_images = images - piece // tiles * _GROUP
-        tile = piece % tiles * _TILE
+        tile = piece % tiles * step
         for block in range(block_count(channels)):
             channel = block_start(block, channels)
             sums = np.int64(partial.ctypes.data) + block * partial.strides[0]
-            for pixel in range(tile, min(tile + _TILE, pixels)):
+            for pixel in range(tile, min(tile + step, pixels)):
                 at = pixel * channels + channel
                 gradient0 = load(gradient, out0 + at, kind)
                 gradient1 = load(gradient, out1 + at, kind) if real_images > 1 else spread(0.0)
@@ -160,8 +167,7 @@ def _output_shape(shape: Any, kernel: int, stride: int, padding: int, dilation: 
 
 def _apply_table(source: Tensor, weight: Tensor, target: Tensor, table: _Table) -> Tensor:
     images, channels, height, width = source.shape
-    kernel = weight.shape[-1]
-    by_tap = packed(weight.reshape(channels, -1).t(), torch.float32, (kernel * kernel, channels))
+    by_tap = packed(weight.flatten(1).t(), torch.float32, (weight.shape[-1] ** 2, channels))
     shape = (images, height * width, channels)
     _gather(source.data_ptr(), by_tap.data_ptr(), target.data_ptr(), kind_of(source), shape, *table, task_count())
     return target
@@ -192,7 +198,7 @@ def _depthwise_weight_gradient(
     geometry = (weight.shape[-1], stride, padding, dilation)
     gradient = packed(gradient, maps.dtype, _output_shape(maps.shape, *geometry))
     maps = packed(maps, maps.dtype, maps.shape)
-    partials = np.empty((task_count(), -(-channels // LANES), weight.shape[-1] ** 2, LANES), np.float32)
+    partials = zero_partials(task_count(), channels, weight.shape[-1] ** 2)
     table, shape = _table(height, width, *geometry, False), (images, height * width, channels)
     _correlate(maps.data_ptr(), gradient.data_ptr(), partials, kind_of(maps), shape, *table)
     return torch.from_numpy(sum_partials(partials, channels).reshape(weight.shape))

@@ -2,36 +2,49 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
 
 from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register, task_count
-from archloom.nn.kernels.simd import block_count, block_start, compiled, load, spread, store, threaded
+from archloom.nn.kernels.simd import (
+    LANES,
+    accumulate,
+    block_count,
+    block_start,
+    compiled,
+    load,
+    store,
+    sum_partials,
+    threaded,
+    zero_partials,
+)
 
 
 @compiled
 def _image_gradients(
-    gradient: int, maps: int, gates: int, for_maps: int, for_gates: int, kind: Any, image: int, pixels: int,
+    gradient: int, maps: int, gates: int, for_maps: int, for_gates: np.ndarray, kind: Any, image: int, pixels: int,
     channels: int,
 ) -> None:  # fmt: skip
-    for block in range(block_count(channels)):
-        channel = block_start(block, channels)
-        gate, total = load(gates, image * channels + channel, kind), spread(0.0)
-        for row in range(image * pixels, (image + 1) * pixels):
-            incoming = load(gradient, row * channels + channel, kind)
-            total += incoming * load(maps, row * channels + channel, kind)
-            store(for_maps, row * channels + channel, kind, incoming * gate)
-        store(for_gates, image * channels + channel, kind, total)
+    totals = zero_partials(1, channels, 1)
+    for row in range(image * pixels, (image + 1) * pixels):
+        for block in range(block_count(channels)):
+            channel = block_start(block, channels)
+            at = row * channels + channel
+            incoming = load(gradient, at, kind)
+            accumulate(np.int64(totals.ctypes.data), block * LANES, incoming * load(maps, at, kind))
+            store(for_maps, at, kind, incoming * load(gates, image * channels + channel, kind))
+    for_gates[image] = sum_partials(totals, channels)[:, 0]
 
 
 @threaded
 def _backward(
-    gradient: int, maps: int, gates: int, for_maps: int, for_gates: int, kind: Any, images: int, pixels: int,
+    gradient: int, maps: int, gates: int, for_maps: int, for_gates: np.ndarray, kind: Any, images: int, pixels: int,
     channels: int,
 ) -> None:  # fmt: skip
     for image in prange(images):
-        _image_gradients(gradient, maps, gates, for_maps, for_gates, kind, image + 0, pixels, channels)
+        _image_gradients(gradient, maps, gates, for_maps, for_gates, kind, np.int64(image), pixels, channels)
 
 
 def _channel_gate(maps: Tensor, gates: Tensor) -> Tensor:
@@ -39,17 +52,18 @@ def _channel_gate(maps: Tensor, gates: Tensor) -> Tensor:
 
 
 def _empty_gradients(gradient: Tensor, maps: Tensor, gates: Tensor) -> tuple[Tensor, Tensor]:
-    return empty_maps(maps, maps.shape), empty_maps(maps, gates.shape)
+    return empty_maps(maps, maps.shape), maps.new_empty(gates.shape)
 
 
 def _channel_gate_gradients(gradient: Tensor, maps: Tensor, gates: Tensor) -> tuple[Tensor, Tensor]:
     kind, (images, channels, height, width) = kind_of(maps), maps.shape
     gradient, maps = packed(gradient, maps.dtype, maps.shape), packed(maps, maps.dtype, maps.shape)
     gates = packed(gates, maps.dtype, (images, channels, 1, 1))
-    results = _empty_gradients(gradient, maps, gates)
+    for_maps, for_gates = empty_maps(maps, maps.shape), np.empty((images, channels), np.float32)
+    addresses = (each.data_ptr() for each in (gradient, maps, gates, for_maps))
     task_count()
-    _backward(*(each.data_ptr() for each in (gradient, maps, gates, *results)), kind, images, height * width, channels)
-    return results
+    _backward(*addresses, for_gates, kind, images, height * width, channels)
+    return for_maps, torch.from_numpy(for_gates.reshape(gates.shape)).to(maps.dtype)
 
 
 channel_gate = register(_channel_gate, lambda maps, gates: empty_maps(maps, maps.shape))

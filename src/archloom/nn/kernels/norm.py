@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import prange
 from torch import Tensor, nn
 
 from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register, task_count
@@ -17,14 +17,16 @@ from archloom.nn.kernels.simd import (
     block_start,
     clamp,
     compiled,
-    exp,
     if_less,
+    inlined,
     load,
     share,
+    sigmoid,
     spread,
     store,
     sum_partials,
     threaded,
+    zero_partials,
 )
 
 IDENTITY, RELU, RELU6, HARDSWISH, SILU = range(5)
@@ -38,10 +40,10 @@ ACTIVATIONS: dict[type[nn.Module], int] = {
 
 # Rows of the per-channel table that the passes share.
 _MEAN, _VARIANCE, _SCALE, _SHIFT, _INVERSE_DEVIATION = range(5)
-_TILE_ELEMENTS = 2048
+_TILE_ELEMENTS = 256
 
 
-@njit
+@inlined
 def _activate(value: Vector, activation: int) -> Vector:
     if activation == RELU:
         return if_less(value, 0.0, 0.0, value)
@@ -50,11 +52,11 @@ def _activate(value: Vector, activation: int) -> Vector:
     if activation == HARDSWISH:
         return value * clamp(value * (1 / 6) + 0.5, 0.0, 1.0)
     if activation == SILU:
-        return value / (1.0 + exp(0.0 - value))
+        return value * sigmoid(value)
     return value
 
 
-@njit
+@inlined
 def _through_activation(gradient: Vector, value: Vector, activation: int) -> Vector:
     if activation == RELU:
         return if_less(0.0, value, gradient, 0.0)
@@ -63,19 +65,19 @@ def _through_activation(gradient: Vector, value: Vector, activation: int) -> Vec
     if activation == HARDSWISH:
         return gradient * if_less(-3.0, value, if_less(value, 3.0, value * (1 / 3) + 0.5, 1.0), 0.0)
     if activation == SILU:
-        sigmoid = 1.0 / (1.0 + exp(0.0 - value))
-        return gradient * sigmoid * (1.0 + value * (1.0 - sigmoid))
+        gate = sigmoid(value)
+        return gradient * gate * (1.0 + value * (1.0 - gate))
     return gradient
 
 
-@njit
+@inlined
 def _row(table: np.ndarray, row: int, channel: int) -> Vector:
     return load(np.int64(table.ctypes.data), row * table.shape[1] + channel, FLOAT32)
 
 
-@njit
+@inlined
 def _tile_rows(channels: int) -> int:
-    return max(4, _TILE_ELEMENTS // channels)
+    return max(3, _TILE_ELEMENTS // channels)
 
 
 @compiled
@@ -141,31 +143,28 @@ def _channel_table(
     return table
 
 
-@compiled
-def _zero_partials(tasks: int, channels: int) -> np.ndarray:
-    return np.zeros((tasks, block_count(channels), 2, LANES), np.float32)
-
-
 @threaded
 def _forward(
     maps: int, output: int, kind: Any, rows: int, weight: np.ndarray, bias: np.ndarray,
     epsilon: float, activation: int, tasks: int,
 ) -> np.ndarray:  # fmt: skip
-    pivot, partials = _rough_mean(maps, kind, rows, len(weight)), _zero_partials(tasks, len(weight))
+    pivot, partials = _rough_mean(maps, kind, rows, len(weight)), zero_partials(tasks, len(weight), 2)
     for task in prange(tasks):
-        first, last = share(rows, task, tasks)
+        first, last = share(rows, np.int64(task), tasks)
         _moments_share(maps, kind, first, last, pivot, partials[task])
     table = _channel_table(partials, pivot, rows, weight, bias, epsilon)
     for task in prange(tasks):
-        first, last = share(rows, task, tasks)
+        first, last = share(rows, np.int64(task), tasks)
         _apply_share(maps, output, kind, first, last, table, activation)
     return table
 
 
 @compiled
 def _gradient_sums_share(
-    gradient: int, maps: int, kind: Any, first: int, last: int, table: np.ndarray, activation: int, partial: np.ndarray
-) -> None:
+    gradient: int, maps: int, output: int, kind: Any, first: int, last: int,
+    table: np.ndarray, activation: int, partial: np.ndarray,
+) -> None:  # fmt: skip
+    """Also leaves the gradient before the activation in `output`."""
     channels, sums = table.shape[1], np.int64(partial.ctypes.data)
     step = _tile_rows(channels)
     for tile in range(first, last, step):
@@ -177,6 +176,7 @@ def _gradient_sums_share(
                 at = row * channels + channel
                 value = load(maps, at, kind)
                 inner = _through_activation(load(gradient, at, kind), value * scale + shift, activation)
+                store(output, at, kind, inner)
                 total += inner
                 weighted += inner * (value - mean)
             accumulate(sums, 2 * block * LANES, total)
@@ -185,46 +185,48 @@ def _gradient_sums_share(
 
 @compiled
 def _gradient_table(partials: np.ndarray, table: np.ndarray, rows: int) -> np.ndarray:
-    """Rows: the gradients of weight and bias, then the slope and offset by which the statistics pull on the input."""
+    """Rows: the gradients of weight and bias; the slope and offset of the statistics' pull on the input; the scale."""
     sums = sum_partials(partials, table.shape[1])
-    result = np.empty((4, table.shape[1]), np.float32)
+    result = np.empty((5, table.shape[1]), np.float32)
     for channel in range(table.shape[1]):
         inverse_deviation, scale = table[_INVERSE_DEVIATION, channel], table[_SCALE, channel]
         result[0, channel] = sums[channel, 1] * inverse_deviation
         result[1, channel] = sums[channel, 0]
         result[2, channel] = result[0, channel] * inverse_deviation * scale / rows
         result[3, channel] = sums[channel, 0] * scale / rows - result[2, channel] * table[_MEAN, channel]
+        result[4, channel] = scale
     return result
 
 
+@inlined
+def _input_gradient(maps: int, inner: int, kind: Any, start: int, channel: int, table: np.ndarray) -> Vector:
+    pull = load(maps, start + channel, kind) * _row(table, 2, channel) + _row(table, 3, channel)
+    return load(inner, start + channel, kind) * _row(table, 4, channel) - pull
+
+
 @compiled
-def _input_gradient_share(
-    gradient: int, maps: int, output: int, kind: Any, first: int, last: int,
-    table: np.ndarray, pull: np.ndarray, activation: int,
-) -> None:  # fmt: skip
+def _input_gradient_share(maps: int, inner: int, kind: Any, first: int, last: int, table: np.ndarray) -> None:
+    """In place, so the last block of a row is read before the one that it overlaps is written."""
     channels = table.shape[1]
-    for row in range(first, last):
-        for block in range(block_count(channels)):
-            channel = block_start(block, channels)
-            at = row * channels + channel
-            value, scale = load(maps, at, kind), _row(table, _SCALE, channel)
-            normalised = value * scale + _row(table, _SHIFT, channel)
-            inner = _through_activation(load(gradient, at, kind), normalised, activation)
-            store(output, at, kind, inner * scale - (value * _row(pull, 2, channel) + _row(pull, 3, channel)))
+    for start in range(first * channels, last * channels, channels):
+        overlapping = _input_gradient(maps, inner, kind, start, channels - LANES, table)
+        for channel in range(0, channels - LANES, LANES):
+            store(inner, start + channel, kind, _input_gradient(maps, inner, kind, start, channel, table))
+        store(inner, start + channels - LANES, kind, overlapping)
 
 
 @threaded
 def _backward(
     gradient: int, maps: int, output: int, kind: Any, rows: int, table: np.ndarray, activation: int, tasks: int
 ) -> np.ndarray:
-    partials = _zero_partials(tasks, table.shape[1])
+    partials = zero_partials(tasks, table.shape[1], 2)
     for task in prange(tasks):
-        first, last = share(rows, task, tasks)
-        _gradient_sums_share(gradient, maps, kind, first, last, table, activation, partials[task])
+        first, last = share(rows, np.int64(task), tasks)
+        _gradient_sums_share(gradient, maps, output, kind, first, last, table, activation, partials[task])
     result = _gradient_table(partials, table, rows)
     for task in prange(tasks):
-        first, last = share(rows, task, tasks)
-        _input_gradient_share(gradient, maps, output, kind, first, last, table, result, activation)
+        first, last = share(rows, np.int64(task), tasks)
+        _input_gradient_share(maps, output, kind, first, last, result)
     return result
 
 

@@ -21,7 +21,7 @@ _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _WORDS = ir.VectorType(ir.IntType(32), LANES)
 _HALVES = ir.VectorType(ir.IntType(16), LANES)
 
-inlined = njit(inline="always")
+inlined = njit(forceinline=True, error_model="numpy")
 compiled = njit(cache=True, nogil=True, error_model="numpy")
 threaded = njit(cache=True, nogil=True, error_model="numpy", parallel=True)
 
@@ -131,24 +131,24 @@ _define_operator("fmul", operator.mul)
 _define_operator("fdiv", operator.truediv)
 
 
-@njit
+@inlined
 def clamp(value: Vector, low: float, high: float) -> Vector:
     """Limit every lane; NaN stays NaN, so that a diverged network is noticed."""
     raised = if_less(value, low, low, value)
     return if_less(high, raised, high, raised)
 
 
-@njit
-def exp(value: Vector) -> Vector:
-    """2^n × e^r with n = round(x / ln 2), to about three parts in ten million."""
-    value = clamp(value, -60.0, 60.0)
+@inlined
+def sigmoid(value: Vector) -> Vector:
+    """To within three parts in a million. e^-x is 2^n × 2^r, with n an integer and a fitted polynomial for |r| ≤ ½."""
+    power = clamp(value * -1.4426950408889634, -80.0, 80.0)
     # Adding 1.5 × 2^23 rounds to an integer, which lands in the low bits together with the exponent bias.
     rounder = 12582912.0 + 127.0
-    shifted = value * 1.4426950408889634 + rounder
-    rest = value - (shifted - rounder) * 0.6931471805599453
-    series = rest * (1 / 720) + 1 / 120
-    series = (((series * rest + 1 / 24) * rest + 1 / 6) * rest + 0.5) * rest + 1.0
-    return (series * rest + 1.0) * _low_bits_as_exponent(shifted)
+    shifted = power + rounder
+    rest = power - (shifted - rounder)
+    square = rest * rest
+    series = (square * 0.00956056 + (rest * 0.05591746 + 0.24024984)) * square + (rest * 0.69312192 + 0.99999919)
+    return 1.0 / (series * _low_bits_as_exponent(shifted) + 1.0)
 
 
 @inlined
@@ -164,7 +164,7 @@ def block_start(block: int, channels: int) -> int:
 
 @inlined
 def share(total: int, task: int, tasks: int) -> tuple[int, int]:
-    return total * np.int64(task) // tasks, total * (np.int64(task) + 1) // tasks
+    return total * task // tasks, total * (task + 1) // tasks
 
 
 @inlined
@@ -173,11 +173,17 @@ def accumulate(address: int, index: int, value: Vector) -> None:
 
 
 @compiled
+def zero_partials(tasks: int, channels: int, quantities: int) -> np.ndarray:
+    """Sums by (task, block, quantity, lane). Spare blocks keep the tasks off each other's cache lines."""
+    return np.zeros((tasks, block_count(channels) + 4, quantities, LANES), np.float32)
+
+
+@compiled
 def sum_partials(partials: np.ndarray, channels: int) -> np.ndarray:
     """From (task, block, quantity, lane) to (channel, quantity), in a fixed order so that results repeat."""
-    tasks, blocks, quantities, _ = partials.shape
+    tasks, _, quantities, _ = partials.shape
     totals = np.empty((channels, quantities), np.float32)
-    for block in range(blocks):
+    for block in range(block_count(channels)):
         first = block_start(block, channels)
         for quantity in range(quantities):
             for lane in range(LANES):

@@ -1,0 +1,84 @@
+"""Muon for the hidden weight matrices and AdamW for the rest, with a learning rate to suit each tensor."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from archloom.training.recipes import Recipe
+
+_MOMENTUM = 0.85
+_MUON_SHARE = 0.5  # of the learning rate; all of a Muon step is useful, where much of Adam's cancels out
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Jordan et al., 2024
+_ITERATIONS = 3
+_LEAST_SCALE, _VECTOR_SCALE = 1 / 64, 1 / 8
+_LARGEST_MUON_SIDE = 512  # of a matrix's shorter side, which the cost of orthogonalising grows with
+
+
+class Optimiser(torch.optim.AdamW):
+    """Donors were trained to very different weight sizes, so each tensor's rate is a share of its own size."""
+
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+        parameters = list(network.parameters())
+        last_matrix = [each for each in parameters if each.dim() > 1][-1]
+        groups = defaultdict(list)
+        for position, parameter in enumerate(parameters):
+            if not parameter.requires_grad:
+                continue
+            is_matrix = parameter.dim() > 1
+            scale = max(_LEAST_SCALE, float(parameter.detach().square().mean().sqrt())) if is_matrix else _VECTOR_SCALE
+            scale *= recipe.first_layer_share + (1 - recipe.first_layer_share) * position / len(parameters)
+            muon = recipe.muon and parameter is not last_matrix and _suits_muon(parameter)
+            # Rounding the rates leaves few groups, and each group is one fused call.
+            groups[round(2 * math.log2(scale * (_MUON_SHARE if muon else 1))) / 2, is_matrix, muon].append(parameter)
+        settings = [
+            {
+                "params": members,
+                "peak_lr": recipe.learning_rate * 2**power,
+                "weight_decay": recipe.weight_decay * is_matrix,
+                "muon": muon,
+            }
+            for (power, is_matrix, muon), members in groups.items()
+        ]
+        super().__init__(settings, betas=(0.9, 0.99), fused=True)
+
+    def set_learning_rate(self, share_of_peak: float) -> None:
+        for group in self.param_groups:
+            group["lr"] = group["peak_lr"] * share_of_peak
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for parameter in group["params"] if group["muon"] else ():
+                if parameter.grad is not None:
+                    self._muon_step(parameter, parameter.grad, group["lr"], group["weight_decay"])
+                    parameter.grad = None  # so that AdamW passes it over
+        return super().step(closure)
+
+    def _muon_step(self, parameter: Tensor, gradient: Tensor, rate: float, decay: float) -> None:
+        state = self.state[parameter]
+        if not state:
+            state["momentum"] = torch.zeros_like(parameter)
+        ahead = gradient.lerp_(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+        update = orthogonalised(ahead.reshape(len(ahead), -1))
+        parameter.mul_(1 - rate * decay).add_(update.reshape(parameter.shape), alpha=-rate * max(update.shape) ** 0.5)
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """The matrix with its singular values pushed towards one."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    matrix = matrix / (matrix.norm() + 1e-12)
+    for _ in range(_ITERATIONS):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
+    return matrix
+
+
+def _suits_muon(parameter: Tensor) -> bool:
+    """Not a depthwise kernel, whose rows act on different channels, nor an embedding."""
+    is_layer = parameter.dim() in (2, 4) and min(parameter.shape[:2]) > 1
+    return is_layer and min(len(parameter), parameter[0].numel()) <= _LARGEST_MUON_SIDE
