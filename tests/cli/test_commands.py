@@ -1,0 +1,88 @@
+import csv
+import io
+import json
+import shutil
+
+import pytest
+
+from tests.making import command, python, striped_images, write_folder
+
+
+def imported_by(*arguments):
+    return {
+        line.split("|")[-1].strip()
+        for line in python("-X", "importtime", "-m", "archloom", *arguments).stderr.splitlines()
+    }
+
+
+def test_help_predict_and_evaluate_import_no_torch(finished_run, stripes):
+    assert "numpy" not in imported_by("--help")
+    for verb in ("predict", "evaluate"):
+        modules = imported_by(verb, finished_run, stripes)
+        assert "onnxruntime" in modules
+        assert "torch" not in modules
+
+
+def test_search_then_predict_with_awkward_class_names(zoo, tmp_path):
+    names = ["=1+1", '<script>a,"b"', "007"]
+    data = write_folder(tmp_path / "data", dict(zip(names, striped_images(40).values(), strict=True)))
+    settings = f"size = 32\nepochs = 99\nparams = '90k'\n[assemble]\nzoo = {json.dumps(zoo)}\npasses = 4\n"
+    (tmp_path / "settings.toml").write_text(settings, encoding="utf-8-sig")
+    run = tmp_path / "run"
+    searched = command(
+        "search", data, "--out", run, "--epochs", 8, "--latency", "20ms", "--config", tmp_path / "settings.toml"
+    )
+    assert searched.returncode == 0, searched.stderr
+    assert "Accuracy:" in searched.stdout
+    request = json.loads((run / "result.json").read_text())["request"]
+    assert (request["epochs"], request["budget"]["params"], request["budget"]["latency_ms"]) == (8, 90_000, 20)
+    assert "<script>" not in (run / "report.html").read_text()
+
+    rows = list(csv.DictReader(io.StringIO(command("predict", run, data).stdout)))
+    assert len(rows) == 120
+    assert {row["label"] for row in rows} == {"'=1+1", *names[1:]}
+
+
+def test_predict_answers_or_complains_for_every_input(finished_run, stripes, tmp_path):
+    (tmp_path / "broken.jpg").write_text("no")
+    finished = command("predict", finished_run, tmp_path / "broken.jpg", stripes / "down/1.png", tmp_path / "gone.jpg")
+    assert finished.returncode == 2
+    assert [line.split(",")[1] for line in finished.stdout.splitlines()] == ["label", "down"]
+    assert "broken.jpg: not an image" in finished.stderr
+    assert "gone.jpg: No such file" in finished.stderr
+
+
+def test_evaluate_matches_classes_by_name(finished_run, stripes, tmp_path):
+    shutil.copytree(stripes / "slanted", tmp_path / "test/slanted")
+    shutil.copytree(stripes / "across", tmp_path / "train/across")
+    figures = json.loads(command("evaluate", finished_run / "model.onnx", tmp_path, "--json").stdout)
+    assert (figures["images"], figures["part"], figures["per_class"]["down"]["images"]) == (60, "test", 0)
+    assert figures["accuracy"] > 0.85
+
+
+def test_check_reports_the_data(stripes, zoo, tmp_path):
+    (tmp_path / "zoo.toml").write_text(f"assemble.zoo = {json.dumps(zoo)}")
+    data = json.loads(command("check", stripes, "--size", 32, "--config", tmp_path / "zoo.toml", "--json").stdout)[
+        "data"
+    ]
+    assert (data["train"], data["validation"], data["test"]) == (135, 18, 27)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["check", "nowhere"], "nowhere does not exist"),
+        (["search", ".", "--out", "run", "--latency", "2"], "with a unit"),
+        (["search", ".", "--out", "run", "--method", "best"], "'assemble' or 'finetune'"),
+        (["check", ".", "--config", "missing.toml"], "missing.toml"),
+        (["check", ".", "--config", "typo.toml"], "assemble.zo: no such name"),
+        (["predict", "typo.toml", "a.jpg"], "not a readable ONNX model"),
+        (["predict", ".", "a.jpg"], "There is no model"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "typo.toml").write_text("assemble.zo = 1")
+    finished = command(*arguments)
+    assert (finished.returncode, finished.stdout, len(finished.stderr.splitlines())) == (2, "", 1), finished.stderr
+    assert message in finished.stderr

@@ -1,0 +1,111 @@
+import shutil
+import unicodedata
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from archloom import ArchloomError
+from archloom.data import cache
+from archloom.data.dataset import read_dataset
+from tests.making import noise_images, write_folder
+
+
+def write_parts(root, **classes_by_part):
+    for seed, (part, classes) in enumerate(classes_by_part.items()):
+        write_folder(root / part, noise_images(classes, 10, seed))
+    return root
+
+
+def test_a_split_is_stratified_and_does_not_depend_on_file_names(tmp_path):
+    images = {**noise_images("a", 200), **noise_images("b", 40, seed=1)}
+    first = read_dataset(write_folder(tmp_path / "first", images))
+    second = read_dataset(write_folder(tmp_path / "second", {name: each[::-1] for name, each in images.items()}))
+    assert np.bincount(first.validation.labels).tolist() == [20, 4]
+    assert [label for _, label in first.test_files] == ["a"] * 30 + ["b"] * 6
+    assert set(first.split.test.values()) == set(second.split.test.values())
+    assert len({*first.split.train, *first.split.validation, *first.split.test}) == 240
+
+
+def test_identical_images_stay_on_one_side_even_under_two_labels(tmp_path):
+    images = noise_images("ab", 30)
+    images["a"] *= 2
+    images["b"] += images["a"][:10]
+    dataset = read_dataset(write_folder(tmp_path, images))
+    train, validation, test = (set(getattr(dataset.split, part).values()) for part in ("train", "validation", "test"))
+    assert len(train) + len(validation) + len(test) == len(train | validation | test) == 60
+    assert "10 images stand under more than one label" in dataset.summary.notes[0]
+
+
+def test_a_test_image_that_is_also_a_training_image_is_not_scored(tmp_path):
+    write_parts(tmp_path, train="ab", test="ab")
+    shutil.copy(tmp_path / "train/a/0.png", tmp_path / "test/a/copy.png")
+    dataset = read_dataset(tmp_path)
+    assert len(dataset.test_files) == 20
+    assert "test/a/copy.png" not in dataset.split.test
+
+
+def test_classes_are_matched_by_name(tmp_path):
+    dataset = read_dataset(write_parts(tmp_path / "wrapper" / "inner", Train="abc", valid="bc", TEST="c").parent)
+    assert set(dataset.validation.labels) == {1, 2}
+    assert (dataset.summary.train, dataset.summary.validation, dataset.summary.test) == (30, 20, 10)
+
+
+def test_accents_match_however_they_are_encoded(tmp_path):
+    decomposed = unicodedata.normalize("NFD", "é")
+    dataset = read_dataset(write_parts(tmp_path, train=["a", "é"], val=["a", decomposed]))
+    assert set(dataset.validation.labels) == {0, 1}
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    assert read_dataset(write_folder(tmp_path, noise_images(["bus", "train"], 10))).summary.classes == ["bus", "train"]
+
+
+def test_an_unlabelled_test_folder_is_left_out_and_noted(tmp_path):
+    write_folder(write_parts(tmp_path, train="ab"), noise_images(["test"], 4, seed=5))
+    assert read_dataset(tmp_path).summary.notes == ["Left out 4 images in test: not in a class folder."]
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"train": "abc", "val": "bcd"}, "training images lack: 'd'"),
+        ({"train": "a"}, "only the class 'a'"),
+        ({"test": "ab", "val": "ab"}, "no training images"),
+        ({"train": "ab", "bus": "ab"}, "could be a class or a part"),
+        ({}, "no images"),
+    ],
+)
+def test_a_wrong_layout_is_explained(tmp_path, parts, message):
+    with pytest.raises(ArchloomError, match=message):
+        read_dataset(write_parts(tmp_path, **parts))
+
+
+def test_a_few_broken_files_are_listed_and_many_stop_the_run(tmp_path):
+    write_folder(tmp_path, noise_images("ab", 10))
+    (tmp_path / "a/broken.jpg").write_text("not a picture")
+    assert list(read_dataset(tmp_path).summary.skipped) == ["a/broken.jpg"]
+    for number in range(5):
+        (tmp_path / f"b/{number}.png").write_text("")
+    with pytest.raises(ArchloomError, match="6 of 21 images cannot be read"):
+        read_dataset(tmp_path)
+
+
+def test_the_cache_is_used_until_a_file_changes(tmp_path, monkeypatch):
+    images = noise_images("ab", 10)
+    first = read_dataset(write_folder(tmp_path, images))
+    with monkeypatch.context() as patched:
+        patched.delattr(cache, "decode")
+        assert read_dataset(tmp_path).digest == first.digest
+    Image.new("RGB", (8, 8), "red").save(tmp_path / "a/0.png")
+    changed = read_dataset(tmp_path)
+    assert changed.digest != first.digest
+    assert (changed.train.store.pixels[0] == (255, 0, 0)).all()
+    assert np.array_equal(first.train.store.pixels[0], images["a"][0]), "a run in progress keeps its pixels"
+
+
+def test_processes_decode_what_threads_do(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_SECONDS_WORTH_PROCESSES", 0)
+    images = noise_images("ab", 10)
+    pixels = read_dataset(write_folder(tmp_path, images)).train.store.pixels
+    assert np.array_equal(pixels, images["a"] + images["b"])

@@ -1,0 +1,67 @@
+"""Images and donors that the tests make for themselves."""
+
+import subprocess
+import sys
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+
+from archloom.data.images import ImageSet, PixelStore
+
+
+def striped_images(per_class, size=32, seed=0):
+    """Three classes that differ in the direction of noisy stripes."""
+    rng = np.random.default_rng(seed)
+    y, x = np.mgrid[:size, :size]
+
+    def draw(position):
+        wave = np.sin(position * rng.uniform(0.7, 1.3) + rng.uniform(0, 6))[..., None] * rng.uniform(40, 90, 3)
+        return (128 + wave + rng.normal(0, 20, (size, size, 3))).clip(0, 255).astype(np.uint8)
+
+    directions = {"across": y, "down": x, "slanted": (x + y) * 0.7}
+    return {name: [draw(position) for _ in range(per_class)] for name, position in directions.items()}
+
+
+def noise_images(classes, per_class, seed=0, size=8):
+    rng = np.random.default_rng(seed)
+    return {name: list(rng.integers(0, 256, (per_class, size, size, 3), np.uint8)) for name in classes}
+
+
+def write_folder(root, images_by_class):
+    for name, images in images_by_class.items():
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for number, pixels in enumerate(images):
+            Image.fromarray(pixels).save(root / name / f"{number}.png")
+    return root
+
+
+def image_set(images_by_class):
+    pixels = np.concatenate([np.stack(images) for images in images_by_class.values()])
+    pixels.flags.writeable = False
+    labels = np.concatenate([[label] * len(images) for label, images in enumerate(images_by_class.values())])
+    return ImageSet(PixelStore(pixels), np.arange(len(pixels)), labels, len(images_by_class))
+
+
+def untrained(name):
+    """Some models start with residual branches switched off, which would hide mistakes in them."""
+    model = timm.create_model(name)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d) and not layer.weight.any():
+            torch.nn.init.constant_(layer.weight, 0.5)
+    return model.eval()
+
+
+def save_donor(name, folder, model=None):
+    torch.manual_seed(0)
+    timm.models.save_for_hf(model or untrained(name), str(folder), safe_serialization=True)
+    return str(folder)
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False)
+
+
+def command(*arguments):
+    return python("-m", "archloom", *arguments)

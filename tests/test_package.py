@@ -1,0 +1,21 @@
+import zipfile
+from pathlib import Path
+
+from archloom.data.dataset import read_dataset
+from archloom.pipeline.demo import demo_images
+from tests.making import python
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_holds_every_file_of_the_package(tmp_path):
+    built = python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path)
+    assert built.returncode == 0, built.stderr
+    source = ROOT / "src"
+    files = {path.relative_to(source).as_posix() for path in source.rglob("*.*") if "__pycache__" not in path.parts}
+    assert files <= set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
+
+
+def test_the_demo_has_its_digits():
+    summary = read_dataset(demo_images()).summary
+    assert (summary.classes, summary.train + summary.validation + summary.test) == (list("0123456789"), 5000)
