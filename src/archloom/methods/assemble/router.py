@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from archloom.methods.assemble.space import MACS, WORK, Route, Space
 
-_TEMPERATURE = 0.2  # in standard deviations of the scores seen
+_TEMPERATURE = 0.3  # in standard deviations of the scores seen
 _PRIOR = 1.0  # the pull towards zero, worth about this many scored assemblies
 _STEPS = 30
 
@@ -49,9 +49,10 @@ class Router(nn.Module):
 
     @torch.enable_grad()
     def learn(self, scores: Mapping[Route, float]) -> None:
-        # Only the order of the scores counts, or a few ruined assemblies would hide the differences among good ones.
-        ranks = torch.tensor(list(scores.values())).argsort(stable=True).argsort()
-        wanted = torch.special.ndtri((ranks + 0.5) / len(ranks))
+        # Without a floor, a few ruined assemblies would hide the differences among good ones.
+        values = torch.tensor(list(scores.values()))
+        values = values.clamp(min=values.quantile(0.2))
+        wanted = (values - values.mean()) / (values.std(correction=0) + 1e-6)
         encoded = self._encode_all(list(scores))
         for _ in range(_STEPS):
             errors = self(*encoded) - wanted
