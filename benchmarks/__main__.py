@@ -1,0 +1,41 @@
+import argparse
+import importlib
+import json
+import platform
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from archloom import ArchloomError
+
+NAMES = {
+    "depthwise": "depthwise forward and backward against PyTorch's",
+    "train": "images a second against a plain PyTorch loop",
+    "parity": "accuracy after equal epochs against that loop (long)",
+    "commands": "wall time of each command and Python call",
+    "assemble": "block assembly against its rivals (long; needs --data)",
+}
+
+
+def main() -> None:
+    listing = "\n".join(f"  {name:<10} {purpose}" for name, purpose in NAMES.items())
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", epilog=listing, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("name", choices=NAMES)
+    parser.add_argument("--data", type=Path, help="class folders; speed benchmarks generate images without it")
+    parser.add_argument("--only", default="", metavar="TEXT", help="run the cases whose name contains TEXT")
+    parser.add_argument("--json", action="store_true", help="end with one JSON object")
+    arguments = parser.parse_args()
+    try:
+        results = importlib.import_module(f"benchmarks.{arguments.name}").run(arguments.data, arguments.only)
+    except ArchloomError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    if arguments.json:
+        machine = {"machine": platform.machine(), **{name: version(name) for name in ("torch", "onnxruntime")}}
+        print(json.dumps({"benchmark": arguments.name, **machine, **results}))
+
+
+if __name__ == "__main__":
+    main()

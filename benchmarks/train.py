@@ -1,0 +1,118 @@
+"""Images a second in training, loading included: ours, plain PyTorch, and plain PyTorch with the easy settings."""
+
+import itertools
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from archloom.data.dataset import read_dataset
+from archloom.runs.clock import Clock
+from archloom.training.device import keeping_freed_memory, running_fast
+from archloom.training.loop import Trainer
+from archloom.training.optimiser import Optimiser
+from archloom.training.recipes import FINE_TUNING
+from archloom.training.throughput import has_bfloat16, measure_throughput
+from benchmarks.comparison import ratio, show, sides
+from benchmarks.images import generated_images
+from benchmarks.plain import NETWORKS, make_loader, make_network, train_epoch
+
+CPU = torch.device("cpu")
+_BATCH_AND_STEPS = {32: (64, 4), 96: (64, 2), 224: (32, 1)}
+_ROUNDS = 5
+_WORKERS = (os.cpu_count() or 1) // 4  # with few cores, worker processes slow the peer down
+
+
+@dataclass(frozen=True)
+class Case:
+    network: str
+    size: int
+    batch_size: int
+    steps: int  # in a round
+    data: Path
+
+
+@contextmanager
+def peer(case: Case, easy: bool) -> Iterator[Callable[[], None]]:
+    dataset = read_dataset(case.data)
+    network = make_network(case.network, dataset.train.classes)
+    if easy:
+        network.to(memory_format=torch.channels_last)
+    files = list(dataset.split.train)[: case.steps * case.batch_size]
+    loader = make_loader(case.data, files, case.size, case.batch_size, _WORKERS)
+    epoch = partial(train_epoch, network, loader, torch.optim.AdamW(network.parameters(), 1e-4), easy)
+
+    def seconds_with(autocast: bool) -> float:
+        epoch(autocast)
+        started = time.perf_counter()
+        epoch(autocast)
+        return time.perf_counter() - started
+
+    with keeping_freed_memory() if easy else nullcontext():
+        yield partial(epoch, easy and has_bfloat16(CPU) and min((False, True), key=seconds_with))
+
+
+@contextmanager
+def ours(case: Case) -> Iterator[Callable[[], dict[str, float]]]:
+    images = read_dataset(case.data).train
+    precisions = [torch.float32, torch.bfloat16] if has_bfloat16(CPU) else [torch.float32]
+    precision = measure_throughput(images, CPU, precisions, Clock()).precision
+    network = make_network(case.network, images.classes)
+    recipe = FINE_TUNING.replace(batch_size=case.batch_size, muon=False)  # AdamW throughout, as the peer has
+    trainer, steps = Trainer(images, recipe, ("mirror", "shift"), precision=precision), itertools.count()
+
+    def work() -> dict[str, float]:
+        started, loading = time.perf_counter(), 0.0
+        for step in itertools.islice(steps, case.steps):
+            before = time.perf_counter()
+            batch = trainer.batch(step, case.size)
+            loading += time.perf_counter() - before
+            trainer.step(network, optimiser, *batch)
+        return {"loading_share": loading / (time.perf_counter() - started)}
+
+    with running_fast(network.train(), CPU):
+        optimiser = Optimiser(network, recipe)
+        optimiser.set_learning_rate(0.1)
+        images.store.sampling_source(case.size, images.rows)  # as after a first epoch
+        yield work
+
+
+def run(data: Path | None, only: str) -> dict[str, Any]:
+    print("case: images/s plain, easy, ours | speed-up over plain, over easy | loading | peak MB | start-up s")
+    cases = {}
+    for network, (size, (batch_size, steps)) in itertools.product(NETWORKS, _BATCH_AND_STEPS.items()):
+        name = f"{network}@{size}"
+        if only not in name:
+            continue
+        case = Case(network, size, batch_size, steps, data or generated_images(600, size, size))
+        workloads = {
+            "plain": partial(peer, case, False),
+            "easy": partial(peer, case, True),
+            "ours": partial(ours, case),
+        }
+        with sides() as opened:
+            timed = opened.compare(workloads, _ROUNDS)
+        for side in timed.values():
+            side["images_per_second"] = steps * batch_size / statistics.median(side["seconds"])
+        over_plain, over_easy = (ratio(timed[side], timed["ours"]) for side in ("plain", "easy"))
+        cases[name] = {"sides": timed, "over_plain": over_plain, "over_easy": over_easy}
+        speeds, memory, start = (
+            ", ".join(f"{side[figure]:.0f}" for side in timed.values())
+            for figure in ("images_per_second", "peak_mb", "start_seconds")
+        )
+        figures = (
+            speeds,
+            f"{show(over_plain)}, {show(over_easy)}",
+            f"{timed['ours']['loading_share']:.1%}",
+            memory,
+            start,
+        )
+        print(f"{name}: {' | '.join(figures)}", flush=True)
+    return {"ratios": {name: case["over_plain"]["median"] for name, case in cases.items()}, "cases": cases}
