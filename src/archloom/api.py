@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from archloom.cost.budget import Budget
+from archloom.errors import ArchloomError
 from archloom.runs.clock import Clock
 from archloom.runs.folder import RunFolder
 
@@ -60,8 +61,11 @@ def train(
     training: Mapping[str, Any] | None = None,
 ) -> "Result":
     """Train and export one network: an architecture.json, or a timm model by name. Options are as for `search`."""
-    if (stored := RunFolder(Path(architecture)).architecture).is_file():
-        architecture = stored
+    source = RunFolder(Path(architecture))
+    if source.architecture.is_file():
+        architecture = source.architecture
+    elif source.journal.is_file():
+        raise ArchloomError(f"The run in {source.path} is not finished. Repeat its command to resume it.")
     options = {"size": size, "epochs": epochs, "seed": seed, "device": device, "assemble": assemble}
     return _run(
         data, out, _plan(data, budget, config, architecture=os.fspath(architecture), **options, training=training)

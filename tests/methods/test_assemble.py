@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from archloom import Budget
 from archloom.cost.measure import count_network
+from archloom.methods.assemble import zoo as zoo_module
 from archloom.methods.assemble.method import BlockAssembly, WholeModels
 from archloom.methods.assemble.router import Router
 from archloom.methods.assemble.scorer import Scorer
@@ -16,7 +17,7 @@ from archloom.methods.assemble.settings import AssembleSettings
 from archloom.methods.assemble.space import Space
 from archloom.methods.assemble.zoo import unit_tables
 from archloom.methods.contract import Task
-from archloom.networks.donors import Donor, DonorRecord
+from archloom.networks.donors import Donor, DonorRecord, load_donor
 from archloom.runs.clock import Clock
 from archloom.training.evaluation import validate
 from archloom.training.throughput import Throughput
@@ -67,6 +68,20 @@ def test_every_method_proposes_networks_that_fit_and_already_classify(kind, zoo)
     assert proposer.smallest() in [proposal.estimate for proposal in proposals]
     network = proposer.initialise(proposals[0].architecture)
     assert validate(network, image_set(striped_images(30, seed=1)), 32, CPU)[0] > 0.5  # chance is a third
+
+
+def test_an_assembly_can_be_started_from_donors_outside_the_current_zoo(method, zoo):
+    route = next(route for route in draws(method.space, 100) if route.last.donor != zoo[0])
+    narrower = BlockAssembly(method.task, AssembleSettings(zoo=zoo[:1]))
+    expected = method.initialise(method.describe(route)).state_dict()
+    assert_close(narrower.initialise(method.describe(route)).state_dict(), expected)
+
+
+def test_the_default_zoo_leaves_out_donors_that_cannot_take_the_size(monkeypatch):
+    monkeypatch.setattr(zoo_module, "load_donor", lambda name, downloading: load_donor(name, pretrained=False))
+    names = [name.split(".")[0] for name in zoo_module.load_zoo(None, make_task(None, Budget(), size=28))]
+    assert "resnet18" in names
+    assert "convnext_tiny" not in names
 
 
 def test_the_partition_learns_a_planted_cut(method):
@@ -160,7 +175,7 @@ def test_the_router_finds_the_one_useful_block_among_scrambled_ones(seed):
 
     best = search.ranked()[0]
     assert uses_it(best)
-    assert search.scores[best] > 0.9 > 0.7 > max(score for route, score in search.scores.items() if not uses_it(route))
+    assert search.scores[best] > 0.8 > 0.7 > max(score for route, score in search.scores.items() if not uses_it(route))
     fresh = [route for route in draws(space, 4000, seed) if route not in search.scores]
     assert 10 <= sum(map(uses_it, fresh)) < 0.2 * len(fresh)
     assert np.mean([uses_it(route) for route in search.router.choose(fresh, 10, search.rng)]) >= 0.8

@@ -84,6 +84,23 @@ def test_an_assembly_is_rebuilt_from_json_and_exports(mixed, tmp_path):
     assert export_classifier(rebuilt, list("abc"), images)
 
 
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        [("test_vit", 0, 7)],
+        [("test_vit", 0, 3)],
+        [("test_resnet", 0, 3), ("test_vit", 2, 4)],
+        [("test_convnext", 0, 13)],
+    ],
+)
+def test_every_kind_of_ending_exports(mixed, blocks):
+    assembly, donors = mixed
+    blocks = [Block(name, start, min(stop, len(donors[name].chain(64).units))) for name, start, stop in blocks]
+    network = assembly.replace(blocks=blocks).build(donors)
+    nn.init.normal_(network.head.linear.weight)
+    assert export_classifier(network, list("abc"), torch.rand(5, 3, 64, 64))
+
+
 def test_an_export_that_differs_from_the_network_is_refused():
     class Treacherous(nn.Module):
         def forward(self, images):

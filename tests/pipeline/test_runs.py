@@ -161,6 +161,32 @@ def test_a_finalist_that_diverges_is_dropped(stripes, quick, tmp_path, monkeypat
     assert (result.candidates[0].failure, result.winner > 0) == ("Training diverged.", True)
 
 
+def test_a_final_training_that_keeps_diverging_leaves_the_winner_of_the_race(stripes, quick, tmp_path, monkeypatch):
+    train = Trainer.train
+
+    def diverge_at_the_end(self, network, size, length, checkpoint, description):
+        if description == "Training" and length.seconds != 0:
+            torch.nn.init.constant_(network.head.linear.weight, float("nan"))
+        return train(self, network, size, length, checkpoint, description)
+
+    monkeypatch.setattr(Trainer, "train", diverge_at_the_end)
+    result = archloom.search(stripes, out=tmp_path, **quick)
+    assert result.validation_accuracy == result.candidates[result.winner].validation_accuracy
+
+
+def test_a_network_too_slow_for_the_time_is_refused(stripes, tmp_path):
+    with pytest.raises(ArchloomError, match="train a network of this size"):
+        archloom.train(
+            "resnet50",
+            stripes,
+            out=tmp_path,
+            size=512,
+            device="cpu",
+            budget=Budget(time="20s"),
+            training={"pretrained": False},
+        )
+
+
 def test_a_usable_model_exists_when_no_time_is_left_to_train(stripes, quick, tmp_path, monkeypatch):
     monkeypatch.setattr(finalists, "closing_seconds", lambda *_: 1e6)
     result = archloom.search(stripes, out=tmp_path, budget=Budget(time="40s"), **{**quick, "epochs": None})

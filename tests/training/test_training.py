@@ -1,4 +1,6 @@
 import copy
+import itertools
+import signal
 
 import numpy as np
 import pytest
@@ -38,10 +40,12 @@ def test_training_from_scratch_learns(precision):
 def test_an_interrupted_training_ends_as_an_unbroken_one(tmp_path):
     unbroken = small_network()
     broken, resumed = copy.deepcopy(unbroken), copy.deepcopy(unbroken)
-    trainer, saves = Trainer(STRIPES, FROM_SCRATCH, FLIPS + CROPS), iter(range(4))
+    trainer, steps = Trainer(STRIPES, FROM_SCRATCH, FLIPS + CROPS), itertools.count()
     trainer.train(unbroken, 32, Length(epochs=3))
-    with pytest.raises(StopIteration):
-        trainer.train(broken, 32, Length(epochs=3), Checkpoint(tmp_path / "state", lambda: next(saves), 0))
+    broken.register_forward_hook(lambda *_: signal.raise_signal(signal.SIGINT) if next(steps) == 4 else None)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train(broken, 32, Length(epochs=3), Checkpoint(tmp_path / "state"))
+    assert (tmp_path / "state").exists()
     trainer.train(resumed, 32, Length(epochs=3), Checkpoint(tmp_path / "state"))
     assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
 

@@ -89,6 +89,6 @@ def _percent(share: float | None) -> str:
 
 
 def _as_text(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula. Plain signed numbers are harmless."""
-    is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(r"[-+]\d+(\.\d+)?", cell)
+    """An apostrophe keeps a spreadsheet from running the cell as a formula. Signs and numbers are harmless."""
+    is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(r"[-+]+|[-+]\d+(\.\d+)?", cell)
     return f"'{cell}" if is_formula else cell

@@ -57,6 +57,9 @@ class Method(Protocol):
     def smallest(self) -> Cost:
         """The cost of the cheapest network that the method can propose."""
 
+    def least_work(self) -> float:
+        """That network's `Counts.work`."""
+
     def propose(self) -> Proposals: ...
 
     def initialise(self, architecture: Architecture) -> nn.Module:

@@ -32,7 +32,13 @@ class Head(nn.Module):
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.linear(self.norm(features))
+        norm = self.norm
+        if norm.training:
+            return self.linear(norm(features))
+        # Written out, because the exporter cannot infer the width of features that come from tokens.
+        assert norm.running_mean is not None
+        assert norm.running_var is not None
+        return self.linear((features - norm.running_mean) * (norm.running_var + norm.eps).rsqrt())
 
 
 def batch_norms(network: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:

@@ -24,6 +24,7 @@ from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH, Recipe
 
 _INVARIANCE_IMAGES = 512
 _SPARE_MEASUREMENTS = 4
+_RATE_SHARES = (1, 0.2)  # of the learning rate, for the first attempt at the final training and for the second
 
 
 class Finalists:
@@ -90,8 +91,19 @@ class Finalists:
         setup, winner = self._setup, self.standings()[0]
         work = count_network(self.network(winner.id), winner.architecture["size"]).work
         self._augmentation(winner.id)  # before the time left is read
-        length = setup.plan.final(closing_seconds(setup.dataset, winner, work, setup.task.throughput))
-        self._train(winner.id, "final", length, "Training")
+        closing = closing_seconds(setup.dataset, winner.latency_ms, winner.params, work, setup.task.throughput)
+        for rate_share in _RATE_SHARES:
+            try:
+                self._train(winner.id, "final", setup.plan.final(closing), "Training", rate_share)
+                break
+            except DivergedError:
+                say("Training diverged; going back to the weights from before it.")
+                del self._networks[winner.id]
+                self._ledger.folder.checkpoint("final").unlink(missing_ok=True)
+        else:
+            self._train(winner.id, "final", Length(seconds=0), "Training")
+        if not self._ledger.journal.trainings["final"].epochs:
+            say("The network is delivered without its final training. A new run with more --time should do better.")
 
     def validate(self, number: int) -> tuple[float, float]:
         setup = self._setup
@@ -132,13 +144,14 @@ class Finalists:
             say(f"Augmentation: {', '.join(chosen) or 'none'}")
         return ledger.journal.augmentation or ()
 
-    def _train(self, number: int, stage: str, length: Length, description: str) -> None:
+    def _train(self, number: int, stage: str, length: Length, description: str, rate_share: float = 1) -> None:
         task, ledger = self._setup.task, self._ledger
         if stage in ledger.journal.trainings:
             return
         network, seed = self.network(number), 2 * task.seed + (stage == "final")
         augmentation, precision = self._augmentation(number), task.throughput.precision
-        trainer = Trainer(task.images, self._recipe(), augmentation, seed, task.device, precision)
+        recipe = self._recipe().replace(learning_rate=rate_share * self._recipe().learning_rate)
+        trainer = Trainer(task.images, recipe, augmentation, seed, task.device, precision)
         checkpoint = Checkpoint(ledger.folder.checkpoint(stage), ledger.record)
         summary = trainer.train(network, self._size(number), length, checkpoint, description)
         write_tensors(ledger.folder.stage_weights(stage), network.state_dict())

@@ -1,11 +1,12 @@
 """`archloom train`: the method that proposes one architecture, the user's."""
 
+import math
 from pathlib import Path
 
 from torch import nn
 
 from archloom.cost.budget import Cost
-from archloom.cost.measure import measure_cost
+from archloom.cost.measure import count_network, measure_cost
 from archloom.errors import ArchloomError
 from archloom.methods.assemble.method import initialise_assembly, useful_sizes
 from archloom.methods.assemble.scorer import Scorer
@@ -35,19 +36,32 @@ class GivenArchitecture:
         else:
             donor = self._load(source)
             self.donors = {source: donor}
-            size = min(donor.native_size, useful_sizes(task.images.native_size)[-1])
-            size = size if self.pretrained else min(size, max(task.images.native_size, 32))
-            size = task.size or (size if donor.accepts(size) else donor.native_size)
+            size = task.size or self._default_size(donor)
             blocks = (Block(source, 0, len(donor.chain(size).units)),)
         records = tuple(donor.record for donor in self.donors.values())
         self.architecture = Assembly(size=size, classes=task.images.classes, donors=records, blocks=blocks)
-        self._cost = measure_cost(self.architecture.build(self.donors), size, timed=task.budget.latency_ms is not None)
+        network = self.architecture.build(self.donors)
+        self._cost = measure_cost(network, size, timed=task.budget.latency_ms is not None)
+        self._work = count_network(network, size).work
+
+    def _default_size(self, donor: Donor) -> int:
+        """The largest that the model was made for, the images can fill and the time can train."""
+        native = self.task.images.native_size
+        largest = min(donor.native_size, math.inf if self.pretrained else max(native, 32))
+        sizes = [size for size in useful_sizes(native) if size <= largest and donor.accepts(size)]
+        for size in reversed(sizes):
+            if count_network(nn.Sequential(*donor.chain(size).units), size).work <= self.task.affordable_work:
+                return size
+        return min(sizes, default=donor.native_size)
 
     def _load(self, name: str) -> Donor:
         return load_donor(name, self.pretrained, self.task.clock.paused)
 
     def smallest(self) -> Cost:
         return self._cost
+
+    def least_work(self) -> float:
+        return self._work
 
     def propose(self) -> Proposals:
         return Proposals([Proposal(self.architecture, None, self._cost)])

@@ -65,7 +65,8 @@ def make_request(budget: Budget | None, config: str | Path | None, options: Mapp
     if request.architecture is None and not request.training.pretrained:
         raise ArchloomError("This search chooses among pretrained weights. Use pretrained = false with `train` only.")
     zoo = request.assemble.zoo and tuple(_absolute_if_folder(name) for name in request.assemble.zoo)
-    return request.replace(assemble=request.assemble.replace(zoo=zoo))
+    architecture = request.architecture and _absolute_if_folder(request.architecture)
+    return request.replace(architecture=architecture, assemble=request.assemble.replace(zoo=zoo))
 
 
 def _absolute_if_folder(name: str) -> str:

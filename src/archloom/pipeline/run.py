@@ -42,7 +42,12 @@ def run(data: Path, folder: RunFolder, plan: Plan) -> Result:
             if _earlier_journal(folder, identity) != earlier:
                 raise ArchloomError(f"Another archloom has just worked in {folder.path}. Run the command again.")
             ledger = Ledger(folder, earlier or Journal(request=identity, data_digest=dataset.digest), plan.clock)
-            return _run_steps(setup, ledger)
+            try:
+                return _run_steps(setup, ledger)
+            except KeyboardInterrupt:
+                ledger.record()
+                say(f"Stopped. The same command resumes {folder.path}.")
+                raise
 
 
 def _run_steps(setup: Setup, ledger: Ledger) -> Result:

@@ -11,7 +11,7 @@ from archloom.errors import ArchloomError
 from archloom.methods.assemble.method import BlockAssembly, WholeModels
 from archloom.methods.contract import Method, Task
 from archloom.pipeline.given import GivenArchitecture
-from archloom.pipeline.plan import Plan, testing_seconds
+from archloom.pipeline.plan import Plan, shortest_run_seconds, testing_seconds
 from archloom.pipeline.request import Request
 from archloom.runs.result import DataSummary
 from archloom.storage import Document
@@ -71,9 +71,12 @@ def set_up(dataset: Dataset, plan: Plan, resuming: bool = False) -> Setup:
         method = GivenArchitecture(request.architecture, task, request)
     else:
         method = (WholeModels if request.method == "finetune" else BlockAssembly)(task, request.assemble)
-    if not resuming and (broken := request.budget.exceeded_by(method.smallest(), LATENCY_MARGIN)):
-        subject = "This network" if request.architecture else "The smallest network that can be reached"
-        raise ArchloomError(f"{subject} has {' and '.join(broken)}. Raise the limit.")
+    if not resuming:
+        if broken := request.budget.exceeded_by(method.smallest(), LATENCY_MARGIN):
+            subject = "This network" if request.architecture else "The smallest network on offer"
+            raise ArchloomError(f"{subject} has {' and '.join(broken)}. Raise the limit.")
+        seconds = shortest_run_seconds(dataset, method.smallest(), method.least_work(), throughput)
+        plan.require(seconds, "train a network of this size", spare=0)
     return Setup(plan, dataset, task, method)
 
 

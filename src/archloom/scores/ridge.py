@@ -44,9 +44,9 @@ class RidgeProbe:
         inputs = self._standardise(variants)
         return self._respond(inputs) - self._influence(inputs) * self._held_out_errors
 
-    def sharpness(self) -> float:
+    def sharpness(self, smoothing: float = 0) -> float:
         """The factor that turns responses into the best-calibrated logits."""
-        return best_sharpness(self.held_out, self.labels, _SHARPNESS)[0]
+        return best_sharpness(self.held_out, self.labels, _SHARPNESS, smoothing)[0]
 
     def chances(self, responses: Tensor) -> Tensor:
         """The probability given to each image's true class."""
@@ -57,9 +57,16 @@ class RidgeProbe:
         return float(self.chances(self.held_out).mean())
 
 
-def best_sharpness(logits: Tensor, labels: Tensor, factors: Tensor) -> tuple[float, float]:
-    """The factor on the logits with the lowest log loss, and that loss."""
-    losses = torch.stack([F.cross_entropy(logits * factor, labels) for factor in factors]).log()
+def best_sharpness(logits: Tensor, labels: Tensor, factors: Tensor, smoothing: float = 0) -> tuple[float, float]:
+    """The factor on the logits with the lowest log loss, and that loss.
+
+    Labels are smoothed by at least one image's worth, or all classifiers without a mistake would tie at certainty.
+    """
+
+    def loss(factor: Tensor | float) -> Tensor:
+        return F.cross_entropy(logits * factor, labels, label_smoothing=max(smoothing, 1 / (len(labels) + 2)))
+
+    losses = torch.stack([loss(factor) for factor in factors]).log()
     best = int(losses.argmin())
     if not 0 < best < len(factors) - 1:
         return float(factors[best]), float(losses[best].exp())
@@ -67,4 +74,4 @@ def best_sharpness(logits: Tensor, labels: Tensor, factors: Tensor) -> tuple[flo
     before, at, after = losses[best - 1 : best + 2]
     steps = torch.nan_to_num((before - after) / (2 * (before - 2 * at + after))).clamp(-1, 1)
     factor = float(factors[best] * (factors[1] / factors[0]) ** steps)
-    return factor, float(F.cross_entropy(logits * factor, labels))
+    return factor, float(loss(factor))

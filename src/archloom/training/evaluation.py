@@ -13,7 +13,7 @@ from archloom.scores.ridge import best_sharpness
 from archloom.training.device import running_fast
 
 _BATCH = 64
-_CALIBRATION_IMAGES = 512
+CALIBRATION_IMAGES = 512
 
 
 @torch.no_grad()
@@ -33,10 +33,12 @@ def calibrate_norms(
     """Replace running statistics with plain averages over training images, and end in evaluation mode."""
     network.eval()
     momenta = {norm: norm.momentum for norm in batch_norms(network) if norms is None or norm in norms}
+    if not momenta:
+        return
     for norm in momenta:
         norm.train().reset_running_stats()
         norm.momentum = None
-    run_over(network, images.sample(_CALIBRATION_IMAGES, seed=0), size, device)
+    run_over(network, images.sample(CALIBRATION_IMAGES, seed=0), size, device)
     for norm, momentum in momenta.items():
         norm.eval().momentum = momentum
 

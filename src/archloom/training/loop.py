@@ -17,7 +17,7 @@ from archloom.errors import ArchloomError
 from archloom.nn.layers import batch_norms
 from archloom.progress import progress_bar
 from archloom.runs.result import TrainingSummary
-from archloom.training.checkpoints import Checkpoint, Position
+from archloom.training.checkpoints import Checkpoint, Position, holding_interrupt
 from archloom.training.device import running_fast
 from archloom.training.evaluation import calibrate_norms
 from archloom.training.optimiser import Optimiser
@@ -111,7 +111,7 @@ class Trainer:
         earlier_progress, earlier_seconds = position.progress, position.seconds
         recent: list[Tensor] = []
         detail = ""
-        with progress_bar(description) as update:
+        with progress_bar(description) as update, holding_interrupt() as interrupted:
             while position.progress < 1 and seconds > 0:
                 optimiser.set_learning_rate(self.recipe.schedule(position.progress))
                 torch.default_generator.manual_seed(self.seed * 1_000_003 + position.step)  # for dropout
@@ -125,10 +125,12 @@ class Trainer:
                 if position.step % _STEPS_BETWEEN_LOOKS == 0 or position.progress >= 1:
                     loss = _record_losses(recent, position)
                     detail = f"epoch {position.step * self.batch_size / len(self.images):.1f}  loss {loss:.3f}"
-                if checkpoint and now - saved >= checkpoint.interval_seconds:
+                if checkpoint and (interrupted() or now - saved >= min(checkpoint.interval_seconds, seconds / 3)):
                     _record_losses(recent, position)
                     checkpoint.save(network, optimiser, position)
                     saved = now
+                if interrupted():
+                    break
                 update(position.progress, detail)
 
 
@@ -148,7 +150,7 @@ def _start_training_mode(network: nn.Module) -> list[nn.Module]:
 def _record_losses(recent: list[Tensor], position: Position) -> float:
     total, steps = float(sum(recent)), len(recent)
     if not math.isfinite(total):
-        raise DivergedError("Training diverged. Set a lower learning_rate under [training] in a --config file.")
+        raise DivergedError("Training diverged. Try a lower learning_rate under [training] in a --config file.")
     if steps:
         stretch = min(int(position.progress * _STRETCHES), _STRETCHES - 1)
         earlier_total, earlier_steps = position.losses.get(stretch, (0, 0))

@@ -18,7 +18,7 @@ from archloom.methods.assemble.zoo import load_zoo, unit_tables
 from archloom.methods.contract import Proposal, Proposals, Task
 from archloom.networks.architecture import Architecture
 from archloom.networks.assembly import Assembly
-from archloom.networks.donors import Donor
+from archloom.networks.donors import Donor, load_donor
 from archloom.progress import progress_bar
 from archloom.training.device import keeping_freed_memory
 from archloom.training.evaluation import calibrate_norms
@@ -68,6 +68,9 @@ class BlockAssembly:
     def smallest(self) -> Cost:
         return self.space.cost(self.space.smallest())
 
+    def least_work(self) -> float:
+        return self.space.cost_vector(self.space.smallest())[WORK]
+
     def propose(self) -> Proposals:
         task, space, scorer = self.task, self.space, self.scorer
         with keeping_freed_memory(), progress_bar("Searching") as update:
@@ -95,7 +98,11 @@ class BlockAssembly:
 
     def initialise(self, architecture: Architecture) -> nn.Module:
         assert isinstance(architecture, Assembly)
-        return initialise_assembly(architecture, self.donors, self.scorer, self.task, self.settings)
+        scorer = self.scorer
+        for record in architecture.donors:
+            if record.name not in self.donors:  # a resumed run has less time, and so a smaller default zoo
+                self.donors[record.name] = load_donor(record.name, downloading=self.task.clock.paused)
+        return initialise_assembly(architecture, self.donors, scorer, self.task, self.settings)
 
 
 class WholeModels(BlockAssembly):

@@ -16,6 +16,7 @@ from archloom.networks.stitch import Shape, Stitch
 from archloom.nn.layers import Normalise, use_batch_statistics
 from archloom.scores.ridge import RidgeProbe
 from archloom.training.device import running_fast
+from archloom.training.recipes import FINE_TUNING
 
 _BATCH = 64
 _CACHE_BYTES = 1 << 30
@@ -56,8 +57,9 @@ class Scorer:
         for position, stitch in enumerate(network.stitches, 1):
             entered = Route(route.size, route.blocks[: position + 1])
             stitch.load_state_dict(self._stitch(entered.stopping_at(entered.last.start + 1)).state_dict())
-        network.head.linear.weight.copy_(probe.weights.T * probe.sharpness())
-        network.head.linear.bias.copy_(probe.intercept * probe.sharpness())
+        sharpness = probe.sharpness(FINE_TUNING.label_smoothing)  # more confidence would have to be unlearned
+        network.head.linear.weight.copy_(probe.weights.T * sharpness)
+        network.head.linear.bias.copy_(probe.intercept * sharpness)
 
     def forget_outputs(self) -> None:
         self._cache.clear()

@@ -60,10 +60,11 @@ class Space:
         }
         self._entries = cache(self._find_entries)
         latency = None if budget.latency_ms is None else budget.latency_ms * LATENCY_MARGIN
+        self.limits = np.array(
+            [math.inf if each is None else each for each in (budget.params, budget.macs, latency, None)]
+        )
         # Training time is no hard limit: however short it is, the cheapest networks stay in.
-        least_work = min(self.cost_vector(route)[WORK] for route in self._shortest_routes())
-        limits = (budget.params, budget.macs, latency, max(affordable_work, 2 * least_work))
-        self.limits = np.array([math.inf if limit is None else limit for limit in limits])
+        self.limits[WORK] = max(affordable_work, 1.5 * self.cost_vector(self.smallest())[WORK])
 
     def unit_count(self, donor: str) -> int:
         return len(next(iter(self.tables[donor].values())).shapes)
@@ -79,10 +80,13 @@ class Space:
         return Cost(int(vector[PARAMS]), int(vector[MACS]), float(vector[LATENCY]) if self._timed else None)
 
     def smallest(self) -> Route:
-        """The route that goes least over the hard limits."""
-        return min(
-            self._shortest_routes(), key=lambda route: sorted(self.cost_vector(route)[:WORK] / self.limits[:WORK])[::-1]
-        )
+        """Of each donor's shortest route, the one that goes least over the hard limits, and then the cheapest."""
+
+        def excess_then_work(route: Route) -> tuple[float, float]:
+            costs = self.cost_vector(route)
+            return max(1, *(costs[:WORK] / self.limits[:WORK])), costs[WORK]
+
+        return min((stem.stopping_at(self._least_stop(stem)) for stem in self.stems), key=excess_then_work)
 
     def endings(self, route: Route) -> list[Route]:
         """Every way to end the route's last block that fits the limits."""
@@ -134,9 +138,6 @@ class Space:
         if self.whole_only:
             return len(shapes)
         return next(unit + 1 for unit, shape in enumerate(shapes) if shape.side <= -(-route.size // _LEAST_REDUCTION))
-
-    def _shortest_routes(self) -> list[Route]:
-        return [stem.stopping_at(self._least_stop(stem)) for stem in self.stems]
 
     def _affordable_stops(self, route: Route) -> list[int]:
         fitting = np.flatnonzero((self._costs_by_stop(route) <= self.limits).all(1))

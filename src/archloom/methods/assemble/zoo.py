@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from archloom.cost.measure import Counts, count_layer, tables_folder, time_units
+from archloom.errors import ArchloomError
 from archloom.methods.contract import Task
 from archloom.networks.donors import Donor, load_donor
 from archloom.networks.stitch import Shape
@@ -41,12 +42,19 @@ class _StoredTables(Document):
 
 
 def load_zoo(names: Iterable[str] | None, task: Task) -> dict[str, Donor]:
-    if names is None:
-        budget = task.budget
-        limits = ((budget.macs, 1), (budget.latency_ms, _MACS_PER_MS), (budget.params, _MACS_PER_PARAMETER))
-        allowed = min([task.affordable_work, *(limit * in_macs for limit, in_macs in limits if limit is not None)])
-        names = [name for name, least in _DEFAULT_ZOO.items() if least <= allowed]
-    return {name: load_donor(name, downloading=task.clock.paused) for name in names}
+    if names is not None:
+        return {name: load_donor(name, downloading=task.clock.paused) for name in names}
+    budget = task.budget
+    limits = ((budget.macs, 1), (budget.latency_ms, _MACS_PER_MS), (budget.params, _MACS_PER_PARAMETER))
+    allowed = min([task.affordable_work, *(limit * in_macs for limit, in_macs in limits if limit is not None)])
+    zoo = load_zoo((name for name, least in _DEFAULT_ZOO.items() if least <= allowed), task)
+    if task.size is not None:
+        for name in list(zoo):
+            try:
+                zoo[name].chain(task.size)
+            except ArchloomError:  # too small an image for this donor, which the user did not ask for
+                del zoo[name]
+    return zoo
 
 
 def unit_tables(donor: Donor, sizes: list[int], task: Task) -> dict[int, UnitTable]:
