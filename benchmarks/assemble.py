@@ -30,7 +30,7 @@ from archloom.training.recipes import FINE_TUNING
 from benchmarks import assembly_rivals as rivals
 from benchmarks.store import kept, results_folder
 
-_LATENCY, _TIME = "0.5ms", "2m"
+_LATENCY, _TIME = "0.5ms", "90s"
 _RUNS = {
     "assemble": 'method = "assemble"',
     "truncation": 'method = "assemble"\nassemble.max_blocks = 1',
@@ -66,7 +66,7 @@ class Bench:
 
     def fine_tuned(self, route: Route) -> dict[str, Any]:
         dataset, architecture = self.setup.dataset, self.method.describe(route)
-        (probe,) = self.method.scorer.probes([route])
+        (score,) = self.method.scorer.scores([route])
         network = self.method.initialise(architecture)
         trainer = Trainer(
             dataset.train, FINE_TUNING, ("mirror", "shift"), precision=self.setup.task.throughput.precision
@@ -79,7 +79,7 @@ class Bench:
         return {
             "description": architecture.describe(),
             "accuracy": statistics.mean(correct),
-            "score": probe.score(),
+            "score": score,
             "naswot": rivals.naswot(self.method, route),
             "macs": cost.macs,
             "params": cost.params,

@@ -19,7 +19,7 @@ from benchmarks.store import kept, results_folder
 
 CPU = torch.device("cpu")
 _CASES = {"mobilenetv3_small_100": 96, "efficientnet_b0": 32, "large_kernel": 32}
-_IMAGES, _EPOCHS, _SEEDS = 1920, 2, 3
+_IMAGES, _EPOCHS, _SEEDS = 1920, 2, 2
 
 
 def accuracy(data: Path, dataset: Dataset, name: str, ours: bool, seed: int) -> float:

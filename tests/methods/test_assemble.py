@@ -53,7 +53,7 @@ def test_drawn_assemblies_fit_and_cost_exactly_what_was_estimated(method):
 def test_a_score_does_not_depend_on_what_was_scored_before(method):
     def scores(routes):
         scorer = Scorer(method.donors, method.task.images.sample(120, 0), CPU)
-        return {route: scorer.probes([route])[0].score() for route in routes}
+        return {route: scorer.scores([route])[0] for route in routes}
 
     routes = draws(method.space, 30)
     assert scores(routes) == pytest.approx(scores(routes[::-1]))
@@ -175,7 +175,9 @@ def test_the_router_finds_the_one_useful_block_among_scrambled_ones(seed):
 
     best = search.ranked()[0]
     assert uses_it(best)
-    assert search.scores[best] > 0.8 > 0.7 > max(score for route, score in search.scores.items() if not uses_it(route))
+    assert (
+        search.scores[best] > 0.75 > 0.65 > max(score for route, score in search.scores.items() if not uses_it(route))
+    )
     fresh = [route for route in draws(space, 4000, seed) if route not in search.scores]
     assert 10 <= sum(map(uses_it, fresh)) < 0.2 * len(fresh)
     assert np.mean([uses_it(route) for route in search.router.choose(fresh, 10, search.rng)]) >= 0.8

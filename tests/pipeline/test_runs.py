@@ -126,6 +126,11 @@ def test_the_smallest_reachable_figure_is_reachable(stripes, quick, tmp_path):
     )
 
 
+def test_check_lists_the_whole_models_that_fit(stripes, zoo):
+    found = archloom.check(stripes, budget=Budget(params="300k"), assemble={"zoo": zoo}).stock_models
+    assert [name.split("[")[0] + name.split("]")[1] for name in found] == ["test_efficientnet at 128 px"]
+
+
 def test_real_measurements_overrule_estimates(stripes, quick, tmp_path, monkeypatch):
     """The first proposal times too slow when admitted, and the race's winner when exported."""
     measure, admissions, winners = finalists.measure_cost, [], []

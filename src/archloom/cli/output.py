@@ -41,6 +41,9 @@ def print_check(check: "Check", as_json: bool) -> None:
     print(f"Images are cached at {check.data.width}×{check.data.height} px.")
     smallest = _costs(check.smallest.params, check.smallest.macs, check.smallest.latency_ms)
     print(f"The budget can be met. The smallest network has {smallest}.")
+    print("Whole pretrained models that fit:" if check.stock_models else "No whole pretrained model fits; parts do.")
+    for description, cost in check.stock_models.items():
+        print(f"  {description}: {_costs(cost.params, cost.macs, cost.latency_ms)}")
     if check.search_seconds and check.training_seconds:
         print(f"The search would get about {check.search_seconds:.0f} s and the winner {check.training_seconds:.0f} s.")
 

@@ -60,6 +60,9 @@ class Method(Protocol):
     def least_work(self) -> float:
         """That network's `Counts.work`."""
 
+    def largest_stock_models(self) -> list[Proposal]:
+        """Well-known networks that fit, to show what the budget allows."""
+
     def propose(self) -> Proposals: ...
 
     def initialise(self, architecture: Architecture) -> nn.Module:

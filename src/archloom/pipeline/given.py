@@ -63,6 +63,9 @@ class GivenArchitecture:
     def least_work(self) -> float:
         return self._work
 
+    def largest_stock_models(self) -> list[Proposal]:
+        return []
+
     def propose(self) -> Proposals:
         return Proposals([Proposal(self.architecture, None, self._cost)])
 

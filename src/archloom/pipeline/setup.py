@@ -33,6 +33,7 @@ class Check(Document):
     data: DataSummary
     method: str
     smallest: Cost
+    stock_models: dict[str, Cost]  # each whole donor that fits, at its largest size
     search_seconds: float | None
     training_seconds: float | None
 
@@ -86,6 +87,7 @@ def check(data: Path, plan: Plan) -> Check:
         data=setup.dataset.summary,
         method=setup.method.name,
         smallest=setup.method.smallest(),
+        stock_models={each.architecture.describe(): each.estimate for each in setup.method.largest_stock_models()},
         search_seconds=setup.task.search_seconds,
         training_seconds=setup.task.training_seconds,
     )

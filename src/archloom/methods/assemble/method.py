@@ -26,6 +26,7 @@ from archloom.training.evaluation import calibrate_norms
 _SIZES = (32, 48, 64, 80, 96, 128, 160, 192, 224)
 _MOST_ENLARGEMENT = 4
 _FEWEST_PROBE_IMAGES, _MOST_PROBE_IMAGES = 384, 1536
+_PROBE_IMAGES_PER_CLASS = 20
 _PASSES_WANTED = 60
 _PROPOSALS = 60
 
@@ -61,8 +62,9 @@ class BlockAssembly:
         if task.search_seconds is not None:
             work = statistics.mean(self.space.cost_vector(route)[WORK] for route in survey_order(self.space))
             images = task.search_seconds / task.throughput.forward_seconds(work, _PASSES_WANTED)
-        fewest = max(_FEWEST_PROBE_IMAGES, 6 * task.images.classes)
-        count = max(min(int(images), _MOST_PROBE_IMAGES), min(fewest, 4 * _MOST_PROBE_IMAGES))
+        # With only a few images a class, a probe prefers wide, shallow features that fine-tuning cannot improve.
+        for_the_classes = min(_PROBE_IMAGES_PER_CLASS * task.images.classes, 2 * _MOST_PROBE_IMAGES)
+        count = max(min(int(images), _MOST_PROBE_IMAGES), _FEWEST_PROBE_IMAGES, for_the_classes)
         return Scorer(self.donors, task.images.sample(count, task.seed), task.device)
 
     def smallest(self) -> Cost:
@@ -70,6 +72,11 @@ class BlockAssembly:
 
     def least_work(self) -> float:
         return self.space.cost_vector(self.space.smallest())[WORK]
+
+    def largest_stock_models(self) -> list[Proposal]:
+        longest = sorted(survey_order(self.space), key=lambda route: route.size)
+        whole = {route.last.donor: route for route in longest if self.space.output_shape(route).layout == "vector"}
+        return [Proposal(self.describe(route), None, self.space.cost(route)) for route in whole.values()]
 
     def propose(self) -> Proposals:
         task, space, scorer = self.task, self.space, self.scorer

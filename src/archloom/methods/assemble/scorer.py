@@ -19,6 +19,7 @@ from archloom.training.device import running_fast
 from archloom.training.recipes import FINE_TUNING
 
 _BATCH = 64
+_DEPTH_POWER, _TYPICAL_UNITS = 0.3, 10  # the power was chosen on CIFAR-10 and beans
 _CACHE_BYTES = 1 << 30
 _LEAST_STITCH_IMAGES, _ROWS_PER_CHANNEL = 128, 20
 
@@ -38,6 +39,15 @@ class Scorer:
         self._stitches: dict[Route, Stitch] = {}
         self._cache: OrderedDict[tuple[Route, int], Tensor] = OrderedDict()
         self._cached_bytes = 0
+
+    def scores(self, routes: Sequence[Route]) -> list[float]:
+        """The probe's score, with its odds raised for depth: fine-tuning adds more to a deeper network."""
+        scores = []
+        for route, probe in zip(routes, self.probes(routes), strict=True):
+            units, chance = sum(block.stop - block.start for block in route.blocks), probe.score()
+            raised = chance * (units / _TYPICAL_UNITS) ** _DEPTH_POWER
+            scores.append(raised / (raised + 1 - chance))
+        return scores
 
     @torch.no_grad()
     def probes(self, routes: Sequence[Route]) -> list[RidgeProbe]:

@@ -68,7 +68,7 @@ class Search:
         endings = [ending for ending in self.space.endings(route) if ending not in self.scores]
         nearest = sorted(endings, key=lambda ending: abs(ending.last.stop - route.last.stop))[:_MOST_ENDINGS]
         if routes := [ending for ending in endings if ending in nearest]:
-            self.scores.update(zip(routes, (probe.score() for probe in self.scorer.probes(routes)), strict=True))
+            self.scores.update(zip(routes, self.scorer.scores(routes), strict=True))
             self.passes += 1
             self._on_progress(self.spent, f"{len(self.scores)} scored, best {max(self.scores.values()):.3f}")
 
