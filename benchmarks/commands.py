@@ -1,4 +1,4 @@
-"""Wall time and peak memory of each command and Python call, in a new process, on a small and a large input."""
+"""Wall time of each command and Python call, in a new process, on a small and a large input."""
 
 import os
 import shutil
@@ -27,11 +27,8 @@ for start in range(0, len(paths), 16):
 def _time(arguments: list[Any], cache: Path) -> dict[str, float]:
     command, environment = [sys.executable, *map(str, arguments)], {**os.environ, "ARCHLOOM_CACHE": str(cache)}
     started = time.perf_counter()
-    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"failed: python {' '.join(map(str, arguments))}")
-    return {"seconds": time.perf_counter() - started, "peak_mb": usage.ru_maxrss / 1e3}
+    subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+    return {"seconds": time.perf_counter() - started}
 
 
 def _commands(data: Path, scratch: Path) -> dict[str, list[Any]]:
@@ -86,5 +83,5 @@ def run(data: Path | None, only: str) -> dict[str, Any]:
             shutil.copytree(tables, Path(scratch, "cache", tables.name))
             for name, arguments in _commands(folder, Path(scratch)).items():
                 cases[f"{input_name}: {name}"] = figures = _time(arguments, Path(scratch, "cache"))
-                print(f"{input_name}: {name:<42} {figures['seconds']:6.2f} s {figures['peak_mb']:6.0f} MB", flush=True)
+                print(f"{input_name}: {name:<42} {figures['seconds']:6.2f} s", flush=True)
     return {"cases": cases}
