@@ -13,6 +13,7 @@ from archloom.nn.acceleration import accelerated
 from archloom.nn.kernels.depthwise import depthwise
 from archloom.nn.kernels.gate import channel_gate
 from archloom.nn.kernels.norm import ACTIVATIONS, SILU, norm_activate
+from archloom.nn.kernels.pool import average_pool, max_pool
 from archloom.nn.layers import Normalise
 from tests.making import python
 
@@ -31,15 +32,45 @@ def assert_same_function(ours, reference, inputs, tolerance=2e-4):
         assert_close(got.double(), wanted, rtol=0, atol=tolerance * max(1, float(wanted.detach().abs().max())))
 
 
-@given(shapes, st.integers(1, 9), st.integers(1, 3), st.integers(0, 8), st.integers(1, 2), st.booleans())
-def test_depthwise_matches_pytorch(shape, kernel, stride, padding, dilation, channels_last):
+@given(shapes, st.integers(1, 9), st.integers(1, 3), st.integers(0, 8), st.integers(1, 2), st.booleans(), st.booleans())
+def test_depthwise_matches_pytorch(shape, kernel, stride, padding, dilation, channels_last, rectify):
     assume(min(shape[2:]) + 2 * padding > dilation * (kernel - 1))
     maps = torch.randn(shape).to(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
     assert_same_function(
-        lambda x, w: depthwise(x, w, stride, padding, dilation),
-        lambda x, w: F.conv2d(x, w, None, stride, padding, dilation, shape[1]),
+        lambda x, w: depthwise(x, w, stride, padding, dilation, rectify),
+        lambda x, w: F.conv2d(x.relu() if rectify else x, w, None, stride, padding, dilation, shape[1]),
         [maps, torch.randn(shape[1], 1, kernel, kernel)],
     )
+
+
+@given(shapes, st.integers(1, 5), st.integers(1, 3), st.integers(0, 2))
+def test_pools_match_pytorch(shape, kernel, stride, padding):
+    assume(2 * padding <= kernel <= min(shape[2:]) + 2 * padding)
+    geometry, maps = (kernel, stride, padding), torch.randn(shape).round()  # rounding makes ties
+    assert_same_function(lambda x: max_pool(x, *geometry)[0], lambda x: F.max_pool2d(x, *geometry), [maps])
+    assert_same_function(
+        lambda x: average_pool(x, *geometry), lambda x: F.avg_pool2d(x, *geometry, count_include_pad=False), [maps]
+    )
+
+
+def test_a_strided_pointwise_convolution_of_few_channels_has_the_right_gradients():
+    conv = nn.Conv2d(4, 8, 1, stride=2).to(memory_format=torch.channels_last)
+    with accelerated(conv):
+        assert_same_function(
+            lambda x, _: conv(x),
+            lambda x, w: F.conv2d(x, w, conv.bias.double(), stride=2),
+            [torch.randn(32, 4, 32, 32).to(memory_format=torch.channels_last), conv.weight],
+        )
+
+
+@given(shapes, st.sampled_from(list(ACTIVATIONS)))
+def test_a_norm_in_evaluation_mode_matches_pytorch(shape, activation):
+    network, maps = nn.Sequential(nn.BatchNorm2d(shape[1]), activation()).eval(), torch.randn(shape)
+    for tensor in list(network.state_dict().values())[:4]:
+        tensor.uniform_(0.5, 2)
+    with torch.no_grad(), accelerated(network):
+        actual = network(maps)
+    assert_close(actual, network(maps), atol=1e-4, rtol=1e-4)
 
 
 @given(shapes, st.sampled_from(list(ACTIVATIONS)))
@@ -67,7 +98,7 @@ def test_gate_matches_pytorch(shape):
 def test_kernels_read_and_write_bfloat16():
     maps = torch.randn(5, 24, 7, 6).bfloat16()
     assert_same_function(
-        lambda x, w: depthwise(x, w, 2, 2, 1),
+        lambda x, w: depthwise(x, w, 2, 2, 1, False),
         lambda x, w: F.conv2d(x, w, None, 2, 2, 1, 24),
         [maps, torch.randn(24, 1, 5, 5)],
         tolerance=1e-2,
@@ -84,7 +115,7 @@ def test_kernels_read_and_write_bfloat16():
 def test_depthwise_follows_autocast():
     weight = torch.randn(16, 1, 3, 3, requires_grad=True)
     with torch.autocast("cpu", torch.bfloat16):
-        output = depthwise(torch.randn(2, 16, 5, 5), weight, 1, 1, 1)
+        output = depthwise(torch.randn(2, 16, 5, 5), weight, 1, 1, 1, False)
     output.sum().backward()
     assert (output.dtype, weight.grad.dtype) == (torch.bfloat16, torch.float32)
 
@@ -92,9 +123,11 @@ def test_depthwise_follows_autocast():
 @pytest.mark.parametrize(
     ("operator", "tensors", "rest"),
     [
-        (depthwise, [(2, 20, 7, 5), (20, 1, 5, 5)], (2, 4, 2)),
+        (depthwise, [(2, 20, 7, 5), (20, 1, 5, 5)], (2, 4, 2, True)),
         (norm_activate, [(2, 20, 7, 5), (20,), (20,)], (1e-5, SILU)),
         (channel_gate, [(2, 20, 7, 5), (2, 20, 1, 1)], ()),
+        (average_pool, [(2, 20, 7, 5)], (3, 2, 1)),
+        (max_pool, [(2, 20, 7, 5)], (3, 2, 1)),
     ],
 )
 def test_operators_are_properly_registered(operator, tensors, rest):
@@ -108,7 +141,7 @@ def test_operators_are_properly_registered(operator, tensors, rest):
 )
 def test_wrong_shapes_never_reach_raw_memory(maps, weight):
     with pytest.raises(ValueError, match="expected"):
-        depthwise(torch.randn(maps), torch.randn(weight), 1, 1, 1)
+        depthwise(torch.randn(maps), torch.randn(weight), 1, 1, 1, False)
 
 
 def plain_network():
@@ -146,13 +179,13 @@ def test_kernels_are_right_without_wide_vectors_or_fused_multiply_add(tmp_path, 
     monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     finished = python("-m", "pytest", "-q", __file__, "-k", "match and pytorch")
-    assert "3 passed" in finished.stdout, finished.stdout
+    assert "5 passed" in finished.stdout, finished.stdout
 
 
 def test_numba_leaves_torchs_thread_count_alone():
     program = (
         "import torch; from archloom.nn.kernels.depthwise import depthwise; torch.set_num_threads(1);"
-        "depthwise(torch.ones(1, 16, 3, 3), torch.ones(16, 1, 3, 3), 1, 1, 1);"
+        "depthwise(torch.ones(1, 16, 3, 3), torch.ones(16, 1, 3, 3), 1, 1, 1, False);"
         "import numba; print(torch.get_num_threads(), numba.get_num_threads())"
     )
     assert python("-c", program).stdout.split() == ["1", "1"]

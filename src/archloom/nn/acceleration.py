@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
+from typing import Any, TypeGuard
 
 import torch
 from timm.layers import BatchNormAct2d
@@ -14,9 +15,11 @@ from torch.nn import functional as F
 
 from archloom.nn.kernels.depthwise import depthwise
 from archloom.nn.kernels.gate import channel_gate
-from archloom.nn.kernels.norm import ACTIVATIONS, norm_activate
+from archloom.nn.kernels.norm import ACTIVATIONS, norm_activate, scale_activate
 from archloom.nn.kernels.operators import supports
-from archloom.nn.layers import Normalise
+from archloom.nn.kernels.pool import LARGEST_WINDOW, average_pool, max_pool
+from archloom.nn.kernels.simd import LANES
+from archloom.nn.layers import Normalise, Residual
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -41,7 +44,7 @@ def accelerated(network: nn.Module) -> Iterator[None]:
 def _fast_forwards(network: nn.Module) -> dict[nn.Module, Forward]:
     forwards: dict[nn.Module, Forward] = {}
     for layer in network.modules():
-        if type(layer) is nn.Conv2d and _is_depthwise(layer):
+        if _is_depthwise(layer):
             forwards[layer] = partial(_depthwise, layer)
         elif type(layer) is nn.Conv2d and _is_pointwise(layer):
             forwards[layer] = partial(_pointwise, layer)
@@ -49,54 +52,85 @@ def _fast_forwards(network: nn.Module) -> dict[nn.Module, Forward]:
             forwards[layer] = partial(_norm, layer, _NO_ACTIVATION)
         elif type(layer) is BatchNormAct2d and type(layer.act) in ACTIVATIONS and type(layer.drop) is nn.Identity:
             forwards[layer] = partial(_norm, layer, layer.act)
+        elif type(layer) in (nn.AvgPool2d, nn.MaxPool2d) and _is_plain_pool(layer):
+            forwards[layer] = partial(_pool, layer)
         elif type(layer) is SqueezeExcite:
             forwards[layer] = partial(_squeeze_excite, layer)
         elif type(layer) is Normalise:
             forwards[layer] = partial(_normalise, layer)
-    for norm, activation in _norms_before_activations(network):
-        forwards[norm] = partial(_norm, norm, activation)
-        forwards[activation] = _NO_ACTIVATION.forward
+    fused = set()
+    for first, second in _neighbours(network):
+        if type(first) is nn.BatchNorm2d and type(second) in ACTIVATIONS:
+            forwards[first], forwards[second] = partial(_norm, first, second), _NO_ACTIVATION.forward
+            fused.add(second)
+        elif type(first) is nn.ReLU and first not in fused and not first.inplace and _is_depthwise(second):
+            forwards[first], forwards[second] = _NO_ACTIVATION.forward, partial(_depthwise, second, rectify=True)
     return forwards
 
 
-def _norms_before_activations(network: nn.Module) -> Iterator[tuple[nn.BatchNorm2d, nn.Module]]:
+def _neighbours(network: nn.Module) -> Iterator[tuple[nn.Module, nn.Module]]:
+    """Layers that follow each other in a plain chain and are used nowhere else."""
     uses = Counter(layer for _, layer in network.named_modules(remove_duplicate=False))
     for chain in uses:
-        if isinstance(chain, nn.Sequential) and type(chain).forward is nn.Sequential.forward:
-            for norm, after in pairwise(chain):
-                if type(norm) is nn.BatchNorm2d and type(after) in ACTIVATIONS and uses[norm] == uses[after] == 1:
-                    yield norm, after
+        if isinstance(chain, nn.Sequential) and type(chain).forward in (nn.Sequential.forward, Residual.forward):
+            yield from (pair for pair in pairwise(chain) if uses[pair[0]] == uses[pair[1]] == 1)
 
 
-def _is_depthwise(conv: nn.Conv2d) -> bool:
+def _is_depthwise(conv: nn.Module) -> TypeGuard[nn.Conv2d]:
+    if type(conv) is not nn.Conv2d or isinstance(conv.padding, str):
+        return False
     square = all(pair[0] == pair[1] for pair in (conv.kernel_size, conv.stride, conv.padding, conv.dilation))
     return conv.groups == conv.in_channels == conv.out_channels and conv.padding_mode == "zeros" and square
 
 
 def _is_pointwise(conv: nn.Conv2d) -> bool:
-    return conv.kernel_size == conv.stride == (1, 1) and conv.padding == (0, 0) and conv.groups == 1
+    return conv.kernel_size == (1, 1) and conv.padding == (0, 0) and conv.groups == 1
 
 
-def _depthwise(conv: nn.Conv2d, maps: Tensor) -> Tensor:
+def _is_plain_pool(pool: Any) -> bool:
+    if not all(isinstance(each, int) for each in (pool.kernel_size, pool.stride, pool.padding)) or pool.ceil_mode:
+        return False
+    if isinstance(pool, nn.AvgPool2d):
+        return pool.divisor_override is None and not (pool.padding and pool.count_include_pad)
+    return pool.dilation == 1 and not pool.return_indices and pool.kernel_size <= LARGEST_WINDOW
+
+
+def _pool(pool: Any, maps: Tensor) -> Tensor:
     if not supports(maps):
-        return nn.Conv2d.forward(conv, maps)
-    output = depthwise(maps, conv.weight, conv.stride[0], conv.padding[0], conv.dilation[0])
+        return type(pool).forward(pool, maps)
+    geometry = (pool.kernel_size, pool.stride, pool.padding)
+    return average_pool(maps, *geometry) if isinstance(pool, nn.AvgPool2d) else max_pool(maps, *geometry)[0]
+
+
+def _depthwise(conv: nn.Conv2d, maps: Tensor, rectify: bool = False) -> Tensor:
+    if not supports(maps):
+        return nn.Conv2d.forward(conv, maps.relu() if rectify else maps)
+    output = depthwise(maps, conv.weight, conv.stride[0], conv.padding[0], conv.dilation[0], rectify)
     return output if conv.bias is None else output + conv.bias.to(output.dtype)[:, None, None]
 
 
 def _pointwise(conv: nn.Conv2d, maps: Tensor) -> Tensor:
+    if conv.stride != (1, 1):
+        if conv.in_channels >= LANES:
+            return nn.Conv2d.forward(conv, maps)
+        # With a stride and so few channels, oneDNN's weight gradient writes past its workspace.
+        maps = maps[..., :: conv.stride[0], :: conv.stride[1]]
     if not supports(maps) or maps.numel() > _MATRIX_PRODUCT_PIXELS * conv.in_channels:
-        return nn.Conv2d.forward(conv, maps)
+        return F.conv2d(maps, conv.weight, conv.bias)
     return F.linear(maps.permute(0, 2, 3, 1), conv.weight.flatten(1), conv.bias).permute(0, 3, 1, 2)
 
 
 def _norm(norm: nn.BatchNorm2d, activation: nn.Module, maps: Tensor) -> Tensor:
-    if not (norm.training and supports(maps) and maps.numel() > norm.num_features):
+    mean, variance, batches = norm.running_mean, norm.running_var, norm.num_batches_tracked
+    suits = maps.numel() > norm.num_features if norm.training else mean is not None and not torch.is_grad_enabled()
+    if not (suits and supports(maps)):
         return type(activation).forward(activation, nn.BatchNorm2d.forward(norm, maps))
     weight = torch.ones(norm.num_features) if norm.weight is None else norm.weight
     bias = torch.zeros(norm.num_features) if norm.bias is None else norm.bias
+    if not norm.training and mean is not None and variance is not None:
+        scale = weight * (variance + norm.eps).rsqrt()
+        return scale_activate(maps, scale, bias - mean * scale, ACTIVATIONS[type(activation)])
     output, statistics = norm_activate(maps, weight, bias, norm.eps, ACTIVATIONS[type(activation)])
-    mean, variance, batches = norm.running_mean, norm.running_var, norm.num_batches_tracked
     if norm.track_running_stats and mean is not None and variance is not None and batches is not None:
         batches.add_(1)
         momentum = 1 / int(batches) if norm.momentum is None else norm.momentum

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+BatchNorm = nn.modules.batchnorm._BatchNorm
+
 
 class Normalise(nn.Module):
     """(images - mean) / std, so that a network and its export take plain RGB in 0..1."""
@@ -41,8 +43,8 @@ class Head(nn.Module):
         return self.linear((features - norm.running_mean) * (norm.running_var + norm.eps).rsqrt())
 
 
-def batch_norms(network: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
-    return [layer for layer in network.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+def batch_norms(network: nn.Module) -> list[BatchNorm]:
+    return [layer for layer in network.modules() if isinstance(layer, BatchNorm)]
 
 
 def use_batch_statistics(network: nn.Module) -> nn.Module:
@@ -51,3 +53,52 @@ def use_batch_statistics(network: nn.Module) -> nn.Module:
     for norm in batch_norms(network):
         norm.train()
     return network
+
+
+def conv_norm(
+    inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1, affine: bool = True
+) -> list[nn.Module]:
+    """A size-preserving convolution and its batch norm, to be spread into a Sequential."""
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    return [conv, batch_norm(outputs, affine)]
+
+
+def batch_norm(channels: int, affine: bool = True) -> nn.BatchNorm2d:
+    """Only supernets have norms that are not affine, and running statistics would mix their sub-networks."""
+    return nn.BatchNorm2d(channels, affine=affine, track_running_stats=affine)
+
+
+def normalise_photos() -> Normalise:
+    """For networks that are trained from scratch. A norm follows their first layer, so round figures do."""
+    return Normalise((0.5,) * 3, (0.25,) * 3)
+
+
+def pooled_classifier(channels: int, classes: int) -> list[nn.Module]:
+    return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes)]
+
+
+class DropsPaths(nn.Module):
+    """A module with branches that training may drop, image by image, at a rate that the training loop sets."""
+
+    drop_rate = 0.0
+
+    def drop(self, branch: Tensor) -> Tensor:
+        if not (self.training and self.drop_rate):
+            return branch
+        return branch * branch.new_empty(len(branch), 1, 1, 1).bernoulli_(1 - self.drop_rate).div_(1 - self.drop_rate)
+
+
+class Residual(nn.Sequential):
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps + super().forward(maps)
+
+
+class ChannelGroups(nn.Module):
+    """Cuts the channels into consecutive groups, and gives each its own path."""
+
+    def __init__(self, widths: Sequence[int], paths: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.widths, self.paths = list(widths), nn.ModuleList(paths)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return torch.cat([path(part) for path, part in zip(self.paths, maps.split(self.widths, 1), strict=True)], 1)

@@ -1,11 +1,6 @@
-"""Depthwise convolution and its gradients, for any kernel size, stride, padding and dilation.
+"""Depthwise convolution and its gradients, for any kernel size, stride, padding and dilation. A ReLU may go first."""
 
-A table lists, for each pixel written, the pixels read and the kernel taps that join them. Padding costs nothing, as
-it is never listed, and the input gradient is the same kernel over the transposed table.
-"""
-
-import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,10 +11,12 @@ from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register,
 from archloom.nn.kernels.simd import (
     FLOAT32,
     LANES,
+    Vector,
     accumulate,
     block_count,
     block_start,
     compiled,
+    if_less,
     inlined,
     load,
     share,
@@ -29,36 +26,9 @@ from archloom.nn.kernels.simd import (
     threaded,
     zero_partials,
 )
+from archloom.nn.kernels.tables import Table, output_shape, window_table
 
 _GROUP = 4  # images that share each weight load
-
-
-class _Table(NamedTuple):
-    starts: np.ndarray  # entries of written pixel p are starts[p]:starts[p + 1]
-    sources: np.ndarray
-    taps: np.ndarray
-
-
-def _output_side(side: int, kernel: int, stride: int, padding: int, dilation: int) -> int:
-    return (side + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
-
-
-@functools.lru_cache(maxsize=512)
-def _table(height: int, width: int, kernel: int, stride: int, padding: int, dilation: int, transposed: bool) -> _Table:
-    def read_positions(side: int) -> np.ndarray:
-        outputs = np.arange(_output_side(side, kernel, stride, padding, dilation))
-        return outputs[:, None] * stride - padding + np.arange(kernel) * dilation
-
-    rows, columns = read_positions(height)[:, None, :, None], read_positions(width)[None, :, None, :]
-    inside = ((rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)).reshape(-1, kernel * kernel)
-    written, taps = np.nonzero(inside)
-    read = (rows * width + columns).reshape(inside.shape)[inside]
-    pixels = len(inside)
-    if transposed:
-        order = np.argsort(read, kind="stable")
-        written, read, taps, pixels = read[order], written[order], taps[order], height * width
-    starts = np.searchsorted(written, np.arange(pixels + 1))
-    return _Table(starts.astype(np.uint32), read.astype(np.uint32), taps.astype(np.uint32))
 
 
 @inlined
@@ -79,9 +49,21 @@ def _tile_pixels(channels: int, taps_per_pixel: float) -> int:
     return 16 if taps_per_pixel > 9 or channels > 256 else max(1, 96 // channels)
 
 
+@inlined
+def _read(address: int, index: int, kind: Any, rectify: bool) -> Vector:
+    value = load(address, index, kind)
+    return if_less(value, 0.0, 0.0, value) if rectify else value
+
+
+@inlined
+def _write(address: int, index: int, kind: Any, value: Vector, mask: int) -> None:
+    """If `mask` is an address, zero is written wherever the value there is not positive."""
+    store(address, index, kind, if_less(0.0, load(mask, index, kind), value, 0.0) if mask else value)
+
+
 @compiled
 def _gather_share(
-    source: int, weights: int, target: int, kind: Any, shape: tuple[int, int, int],
+    source: int, weights: int, target: int, kind: Any, shape: tuple[int, int, int], rectify: bool, mask: int,
     starts: np.ndarray, sources: np.ndarray, taps: np.ndarray, task: int, tasks: int,
 ) -> None:  # fmt: skip
     images, source_pixels, channels = shape
@@ -100,29 +82,29 @@ def _gather_share(
                 for entry in range(starts[pixel], starts[pixel + 1]):
                     weight = load(weights, taps[entry] * channels + channel, FLOAT32)
                     at = sources[entry] * channels + channel
-                    sum0 += load(source, in0 + at, kind) * weight
-                    sum1 += load(source, in1 + at, kind) * weight
-                    sum2 += load(source, in2 + at, kind) * weight
-                    sum3 += load(source, in3 + at, kind) * weight
+                    sum0 += _read(source, in0 + at, kind, rectify) * weight
+                    sum1 += _read(source, in1 + at, kind, rectify) * weight
+                    sum2 += _read(source, in2 + at, kind, rectify) * weight
+                    sum3 += _read(source, in3 + at, kind, rectify) * weight
                 at = pixel * channels + channel
-                store(target, out0 + at, kind, sum0)
-                store(target, out1 + at, kind, sum1)
-                store(target, out2 + at, kind, sum2)
-                store(target, out3 + at, kind, sum3)
+                _write(target, out0 + at, kind, sum0, mask)
+                _write(target, out1 + at, kind, sum1, mask)
+                _write(target, out2 + at, kind, sum2, mask)
+                _write(target, out3 + at, kind, sum3, mask)
 
 
 @threaded
 def _gather(
-    source: int, weights: int, target: int, kind: Any, shape: tuple[int, int, int],
+    source: int, weights: int, target: int, kind: Any, shape: tuple[int, int, int], rectify: bool, mask: int,
     starts: np.ndarray, sources: np.ndarray, taps: np.ndarray, tasks: int,
 ) -> None:  # fmt: skip
     for task in prange(tasks):
-        _gather_share(source, weights, target, kind, shape, starts, sources, taps, np.int64(task), tasks)
+        _gather_share(source, weights, target, kind, shape, rectify, mask, starts, sources, taps, np.int64(task), tasks)
 
 
 @compiled
 def _correlate_share(
-    maps: int, gradient: int, partial: np.ndarray, kind: Any, shape: tuple[int, int, int],
+    maps: int, gradient: int, partial: np.ndarray, kind: Any, shape: tuple[int, int, int], rectify: bool,
     starts: np.ndarray, sources: np.ndarray, taps: np.ndarray, task: int, tasks: int,
 ) -> None:  # fmt: skip
     images, source_pixels, channels = shape
@@ -146,61 +128,70 @@ def _correlate_share(
                 gradient3 = load(gradient, out3 + at, kind) if real_images > 3 else spread(0.0)
                 for entry in range(starts[pixel], starts[pixel + 1]):
                     at = sources[entry] * channels + channel
-                    total = load(maps, in0 + at, kind) * gradient0 + load(maps, in1 + at, kind) * gradient1
-                    total = total + load(maps, in2 + at, kind) * gradient2 + load(maps, in3 + at, kind) * gradient3
+                    total = _read(maps, in0 + at, kind, rectify) * gradient0
+                    total += _read(maps, in1 + at, kind, rectify) * gradient1
+                    total += _read(maps, in2 + at, kind, rectify) * gradient2
+                    total += _read(maps, in3 + at, kind, rectify) * gradient3
                     accumulate(sums, taps[entry] * LANES, total)
 
 
 @threaded
 def _correlate(
-    maps: int, gradient: int, partials: np.ndarray, kind: Any, shape: tuple[int, int, int],
+    maps: int, gradient: int, partials: np.ndarray, kind: Any, shape: tuple[int, int, int], rectify: bool,
     starts: np.ndarray, sources: np.ndarray, taps: np.ndarray,
 ) -> None:  # fmt: skip
     tasks = len(partials)
     for task in prange(tasks):
-        _correlate_share(maps, gradient, partials[task], kind, shape, starts, sources, taps, np.int64(task), tasks)
+        _correlate_share(
+            maps, gradient, partials[task], kind, shape, rectify, starts, sources, taps, np.int64(task), tasks
+        )
 
 
-def _output_shape(shape: Any, kernel: int, stride: int, padding: int, dilation: int) -> tuple[int, ...]:
-    return (*shape[:2], *(_output_side(side, kernel, stride, padding, dilation) for side in shape[2:]))
-
-
-def _apply_table(source: Tensor, weight: Tensor, target: Tensor, table: _Table) -> Tensor:
+def apply_table(
+    source: Tensor, by_tap: Tensor, target: Tensor, table: Table, rectify: bool = False, mask: Tensor | None = None
+) -> Tensor:
     images, channels, height, width = source.shape
-    by_tap = packed(weight.flatten(1).t(), torch.float32, (weight.shape[-1] ** 2, channels))
+    by_tap = packed(by_tap, torch.float32, (len(by_tap), channels))
     shape = (images, height * width, channels)
-    _gather(source.data_ptr(), by_tap.data_ptr(), target.data_ptr(), kind_of(source), shape, *table, task_count())
+    addresses, masking = (each.data_ptr() for each in (source, by_tap, target)), 0 if mask is None else mask.data_ptr()
+    _gather(*addresses, kind_of(source), shape, rectify, masking, *table, task_count())
     return target
 
 
-def _empty_output(maps: Tensor, weight: Tensor, stride: int, padding: int, dilation: int) -> Tensor:
-    return empty_maps(maps, _output_shape(maps.shape, weight.shape[-1], stride, padding, dilation))
+def _by_tap(weight: Tensor) -> Tensor:
+    return packed(weight.flatten(1).t(), torch.float32, (weight.shape[-1] ** 2, len(weight)))
 
 
-def _depthwise(maps: Tensor, weight: Tensor, stride: int, padding: int, dilation: int) -> Tensor:
-    table = _table(*maps.shape[2:], weight.shape[-1], stride, padding, dilation, False)
-    output = _empty_output(maps, weight, stride, padding, dilation)
-    return _apply_table(packed(maps, maps.dtype, maps.shape), weight, output, table)
+def _empty_output(maps: Tensor, weight: Tensor, stride: int, padding: int, dilation: int, rectify: bool) -> Tensor:
+    return empty_maps(maps, output_shape(maps.shape, weight.shape[-1], stride, padding, dilation))
+
+
+def _depthwise(maps: Tensor, weight: Tensor, stride: int, padding: int, dilation: int, rectify: bool) -> Tensor:
+    table = window_table(*maps.shape[2:], weight.shape[-1], stride, padding, dilation, False)
+    output = _empty_output(maps, weight, stride, padding, dilation, rectify)
+    return apply_table(packed(maps, maps.dtype, maps.shape), _by_tap(weight), output, table, rectify)
 
 
 def _depthwise_input_gradient(
-    gradient: Tensor, maps: Tensor, weight: Tensor, stride: int, padding: int, dilation: int
+    gradient: Tensor, maps: Tensor, weight: Tensor, stride: int, padding: int, dilation: int, rectify: bool
 ) -> Tensor:
     geometry = (weight.shape[-1], stride, padding, dilation)
-    gradient = packed(gradient, maps.dtype, _output_shape(maps.shape, *geometry))
-    return _apply_table(gradient, weight, empty_maps(maps, maps.shape), _table(*maps.shape[2:], *geometry, True))
+    gradient = packed(gradient, maps.dtype, output_shape(maps.shape, *geometry))
+    table = window_table(*maps.shape[2:], *geometry, True)
+    mask = packed(maps, maps.dtype, maps.shape) if rectify else None
+    return apply_table(gradient, _by_tap(weight), empty_maps(maps, maps.shape), table, mask=mask)
 
 
 def _depthwise_weight_gradient(
-    gradient: Tensor, maps: Tensor, weight: Tensor, stride: int, padding: int, dilation: int
+    gradient: Tensor, maps: Tensor, weight: Tensor, stride: int, padding: int, dilation: int, rectify: bool
 ) -> Tensor:
     images, channels, height, width = maps.shape
     geometry = (weight.shape[-1], stride, padding, dilation)
-    gradient = packed(gradient, maps.dtype, _output_shape(maps.shape, *geometry))
+    gradient = packed(gradient, maps.dtype, output_shape(maps.shape, *geometry))
     maps = packed(maps, maps.dtype, maps.shape)
     partials = zero_partials(task_count(), channels, weight.shape[-1] ** 2)
-    table, shape = _table(height, width, *geometry, False), (images, height * width, channels)
-    _correlate(maps.data_ptr(), gradient.data_ptr(), partials, kind_of(maps), shape, *table)
+    table, shape = window_table(height, width, *geometry, False), (images, height * width, channels)
+    _correlate(maps.data_ptr(), gradient.data_ptr(), partials, kind_of(maps), shape, rectify, *table)
     return torch.from_numpy(sum_partials(partials, channels).reshape(weight.shape))
 
 
@@ -213,14 +204,14 @@ _weight_gradient = register(
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:2])
-    ctx.geometry = inputs[2:]
+    ctx.settings = inputs[2:]
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    arguments = (gradient.contiguous(memory_format=torch.channels_last), *ctx.saved_tensors, *ctx.geometry)
+    arguments = (gradient.contiguous(memory_format=torch.channels_last), *ctx.saved_tensors, *ctx.settings)
     for_weight = _weight_gradient(*arguments) if ctx.needs_input_grad[1] else None
     for_maps = _input_gradient(*arguments) if ctx.needs_input_grad[0] else None
-    return for_maps, for_weight, None, None, None
+    return for_maps, for_weight, None, None, None, None
 
 
 torch.library.register_autograd(depthwise, _backward, setup_context=_remember)

@@ -159,6 +159,13 @@ def _forward(
     return table
 
 
+@threaded
+def _apply(maps: int, output: int, kind: Any, rows: int, table: np.ndarray, activation: int, tasks: int) -> None:
+    for task in prange(tasks):
+        first, last = share(rows, np.int64(task), tasks)
+        _apply_share(maps, output, kind, first, last, table, activation)
+
+
 @compiled
 def _gradient_sums_share(
     gradient: int, maps: int, output: int, kind: Any, first: int, last: int,
@@ -242,6 +249,16 @@ def _norm_activate(
     return output, torch.from_numpy(table)
 
 
+def _scale_activate(maps: Tensor, scale: Tensor, shift: Tensor, activation: int) -> Tensor:
+    """A norm with fixed statistics. It has no gradient."""
+    kind, channels = kind_of(maps), maps.shape[1]
+    maps, output = packed(maps, maps.dtype, maps.shape), empty_maps(maps, maps.shape)
+    table = np.empty((5, channels), np.float32)
+    table[_SCALE], table[_SHIFT] = scale.numpy(force=True), shift.numpy(force=True)
+    _apply(maps.data_ptr(), output.data_ptr(), kind, maps.numel() // channels, table, activation, task_count())
+    return output
+
+
 def _norm_activate_gradients(
     gradient: Tensor, maps: Tensor, table: Tensor, activation: int
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -258,6 +275,7 @@ norm_activate = register(
     _norm_activate,
     lambda maps, *_: (empty_maps(maps, maps.shape), maps.new_empty((5, maps.shape[1]), dtype=torch.float32)),
 )
+scale_activate = register(_scale_activate, lambda maps, *_: empty_maps(maps, maps.shape))
 _gradients = register(
     _norm_activate_gradients,
     lambda gradient, maps, table, _: (empty_maps(maps, maps.shape), table[0].clone(), table[0].clone()),
