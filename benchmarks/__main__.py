@@ -13,8 +13,15 @@ NAMES = {
     "train": "images a second against a plain PyTorch loop",
     "parity": "accuracy after equal epochs against that loop (long)",
     "commands": "wall time of each command and Python call",
+    "gdas": "one search step against the authors' package",
+    "mixpath": "one S1 training step against plain PyTorch, and candidates scored a minute",
     "assemble": "block assembly against its rivals (long; needs --data)",
 }
+WITH_TABLES = {
+    "nb201": "the cells that GDAS derives, looked up in NAS-Bench-201 (long; needs --data and --tables)",
+    "ranking": "MixPath's claims about shadow norms, ranking and search (long; needs --data and --tables)",
+}
+NAMES |= WITH_TABLES
 
 
 def main() -> None:
@@ -24,11 +31,13 @@ def main() -> None:
     )
     parser.add_argument("name", choices=NAMES)
     parser.add_argument("--data", type=Path, help="class folders; speed benchmarks generate images without it")
+    parser.add_argument("--tables", type=Path, help="a folder of published results")
     parser.add_argument("--only", default="", metavar="TEXT", help="run the cases whose name contains TEXT")
     parser.add_argument("--json", action="store_true", help="end with one JSON object")
     arguments = parser.parse_args()
     try:
-        results = importlib.import_module(f"benchmarks.{arguments.name}").run(arguments.data, arguments.only)
+        tables = [arguments.tables] if arguments.name in WITH_TABLES else []
+        results = importlib.import_module(f"benchmarks.{arguments.name}").run(arguments.data, arguments.only, *tables)
     except ArchloomError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

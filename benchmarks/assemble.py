@@ -22,10 +22,10 @@ from archloom.methods.assemble.space import Route
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.request import make_request
 from archloom.pipeline.setup import read_data, set_up
-from archloom.runs.clock import Clock
+from archloom.runs.clock import Clock, Length
 from archloom.runs.result import Result
 from archloom.training.device import keeping_freed_memory
-from archloom.training.loop import Length, Trainer
+from archloom.training.loop import Trainer
 from archloom.training.recipes import FINE_TUNING
 from benchmarks import assembly_rivals as rivals
 from benchmarks.store import kept, results_folder

@@ -65,11 +65,19 @@ def greedy_naswot(method: BlockAssembly, seconds: float, seed: int) -> dict[Rout
     return scores
 
 
-@torch.no_grad()
 def naswot(method: BlockAssembly, route: Route) -> float:
-    """The log determinant of how often each pair of images agrees in sign, with untrained stitches."""
-    network = use_batch_statistics(method.describe(route).build(method.donors)).to(memory_format=torch.channels_last)
-    agreement = torch.zeros(_NASWOT_BATCH_SIZE, _NASWOT_BATCH_SIZE, dtype=torch.float64)
+    """With untrained stitches."""
+    images = method.scorer.images
+    starts = range(0, _NASWOT_BATCHES * _NASWOT_BATCH_SIZE, _NASWOT_BATCH_SIZE)
+    batches = [make_batch(images[start : start + _NASWOT_BATCH_SIZE], route.size) for start in starts]
+    return naswot_of(method.describe(route).build(method.donors), batches)
+
+
+@torch.no_grad()
+def naswot_of(network: nn.Module, batches: list[Tensor]) -> float:
+    """The mean log determinant of how often each pair of images agrees in sign."""
+    network = use_batch_statistics(network).to(memory_format=torch.channels_last)
+    agreement = torch.zeros(len(batches[0]), len(batches[0]), dtype=torch.float64)
 
     def add_pattern(layer: nn.Module, inputs: object, output: Tensor) -> None:
         signs = (output.movedim(1, -1) > 0).flatten(1).float() - 0.5
@@ -79,8 +87,8 @@ def naswot(method: BlockAssembly, route: Route) -> float:
         if isinstance(layer, _ACTIVATIONS):
             layer.register_forward_hook(add_pattern)
     total = 0.0
-    for start in range(0, _NASWOT_BATCHES * _NASWOT_BATCH_SIZE, _NASWOT_BATCH_SIZE):
+    for batch in batches:
         agreement.zero_()
-        network(make_batch(method.scorer.images[start : start + _NASWOT_BATCH_SIZE], route.size))
+        network(batch)
         total += float(agreement.slogdet()[1])
-    return total / _NASWOT_BATCHES
+    return total / len(batches)

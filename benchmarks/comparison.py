@@ -14,6 +14,9 @@ from typing import Any
 Workload = Callable[[], AbstractContextManager[Callable[[], dict[str, float] | None]]]
 
 
+HEADING = "case: seconds a round for plain, easy, ours | speed-up over plain, over easy | peak MB | start-up s"
+
+
 class Sides:
     """One process for each side, kept from one comparison to the next. Peak memory is that of its whole life."""
 
@@ -82,6 +85,21 @@ def ratio(numerator: Mapping[str, Any], denominator: Mapping[str, Any]) -> dict[
     """Of the times, round by round."""
     ratios = [a / b for a, b in zip(numerator["seconds"], denominator["seconds"], strict=True)]
     return {"median": statistics.median(ratios), "low": min(ratios), "high": max(ratios)}
+
+
+def compare_with_peer(name: str, workloads: Mapping[str, Workload], rounds: int) -> dict[str, Any]:
+    """Times and prints one case with the sides "plain", "easy" and "ours"."""
+    with sides() as opened:
+        timed = opened.compare(workloads, rounds)
+    over_plain, over_easy = (ratio(timed[side], timed["ours"]) for side in ("plain", "easy"))
+    seconds = ", ".join(f"{statistics.median(side['seconds']):.3f}" for side in timed.values())
+    memory, start = (", ".join(f"{side[each]:.0f}" for side in timed.values()) for each in ("peak_mb", "start_seconds"))
+    print(f"{name}: {seconds} | {show(over_plain)}, {show(over_easy)} | {memory} | {start}", flush=True)
+    return {"sides": timed, "over_plain": over_plain, "over_easy": over_easy}
+
+
+def ratios_of(cases: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    return {"ratios": {name: case["over_plain"]["median"] for name, case in cases.items()}, "cases": cases}
 
 
 def show(spread: Mapping[str, float]) -> str:

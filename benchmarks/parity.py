@@ -10,9 +10,10 @@ import torch
 
 from archloom.data.dataset import Dataset, read_dataset
 from archloom.pipeline.demo import demo_images
+from archloom.runs.clock import Length
 from archloom.training.evaluation import calibrate_norms, validate
-from archloom.training.loop import Length, Trainer
-from archloom.training.optimiser import Optimiser
+from archloom.training.loop import Trainer
+from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH
 from benchmarks.plain import make_loader, make_network, train_epoch
 from benchmarks.store import kept, results_folder
@@ -31,7 +32,7 @@ def accuracy(data: Path, dataset: Dataset, name: str, ours: bool, seed: int) -> 
     else:
         files = dict(zip(dataset.train.rows, dataset.split.train, strict=True))
         loader = make_loader(data, (files[row] for row in images.rows), size, recipe.batch_size, workers=0)
-        optimiser, steps = Optimiser(network, recipe), itertools.count()
+        optimiser, steps = make_optimiser(network, recipe), itertools.count()
 
         def set_learning_rate() -> None:
             optimiser.set_learning_rate(recipe.schedule(next(steps) / (_EPOCHS * len(loader))))

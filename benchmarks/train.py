@@ -5,7 +5,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,17 +14,15 @@ from typing import Any
 import torch
 
 from archloom.data.dataset import read_dataset
-from archloom.runs.clock import Clock
-from archloom.training.device import keeping_freed_memory, running_fast
+from archloom.training.device import running_fast
 from archloom.training.loop import Trainer
-from archloom.training.optimiser import Optimiser
+from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FINE_TUNING
-from archloom.training.throughput import has_bfloat16, measure_throughput
-from benchmarks.comparison import ratio, show, sides
+from benchmarks.comparison import ratio, ratios_of, show, sides
+from benchmarks.easy import CPU, our_precision, peer_settings
 from benchmarks.images import generated_images
 from benchmarks.plain import NETWORKS, make_loader, make_network, train_epoch
 
-CPU = torch.device("cpu")
 _BATCH_AND_STEPS = {32: (64, 4), 96: (64, 2), 224: (32, 1)}
 _ROUNDS = 5
 _WORKERS = (os.cpu_count() or 1) // 4  # with few cores, worker processes slow the peer down
@@ -43,30 +41,19 @@ class Case:
 def peer(case: Case, easy: bool) -> Iterator[Callable[[], None]]:
     dataset = read_dataset(case.data)
     network = make_network(case.network, dataset.train.classes)
-    if easy:
-        network.to(memory_format=torch.channels_last)
     files = list(dataset.split.train)[: case.steps * case.batch_size]
     loader = make_loader(case.data, files, case.size, case.batch_size, _WORKERS)
     epoch = partial(train_epoch, network, loader, torch.optim.AdamW(network.parameters(), 1e-4), easy)
-
-    def seconds_with(autocast: bool) -> float:
-        epoch(autocast)
-        started = time.perf_counter()
-        epoch(autocast)
-        return time.perf_counter() - started
-
-    with keeping_freed_memory() if easy else nullcontext():
-        yield partial(epoch, easy and has_bfloat16(CPU) and min((False, True), key=seconds_with))
+    with peer_settings(network, epoch, easy) as work:
+        yield work
 
 
 @contextmanager
 def ours(case: Case) -> Iterator[Callable[[], dict[str, float]]]:
     images = read_dataset(case.data).train
-    precisions = [torch.float32, torch.bfloat16] if has_bfloat16(CPU) else [torch.float32]
-    precision = measure_throughput(images, CPU, precisions, Clock()).precision
     network = make_network(case.network, images.classes)
-    recipe = FINE_TUNING.replace(batch_size=case.batch_size, muon=False)  # AdamW throughout, as the peer has
-    trainer, steps = Trainer(images, recipe, ("mirror", "shift"), precision=precision), itertools.count()
+    recipe = FINE_TUNING.replace(batch_size=case.batch_size, optimiser="adamw")  # AdamW throughout, as the peer has
+    trainer, steps = Trainer(images, recipe, ("mirror", "shift"), precision=our_precision(images)), itertools.count()
 
     def work() -> dict[str, float]:
         started, loading = time.perf_counter(), 0.0
@@ -78,7 +65,7 @@ def ours(case: Case) -> Iterator[Callable[[], dict[str, float]]]:
         return {"loading_share": loading / (time.perf_counter() - started)}
 
     with running_fast(network.train(), CPU):
-        optimiser = Optimiser(network, recipe)
+        optimiser = make_optimiser(network, recipe)
         optimiser.set_learning_rate(0.1)
         images.store.sampling_source(case.size, images.rows)  # as after a first epoch
         yield work
@@ -115,4 +102,4 @@ def run(data: Path | None, only: str) -> dict[str, Any]:
             start,
         )
         print(f"{name}: {' | '.join(figures)}", flush=True)
-    return {"ratios": {name: case["over_plain"]["median"] for name, case in cases.items()}, "cases": cases}
+    return ratios_of(cases)

@@ -8,7 +8,13 @@ import timm
 import torch
 from PIL import Image
 
+from archloom import Budget
 from archloom.data.images import ImageSet, PixelStore
+from archloom.methods.contract import Task
+from archloom.runs.clock import Clock
+from archloom.training.throughput import Throughput
+
+CPU = torch.device("cpu")
 
 
 def striped_images(per_class, size=32, seed=0):
@@ -42,6 +48,11 @@ def image_set(images_by_class):
     pixels.flags.writeable = False
     labels = np.concatenate([[label] * len(images) for label, images in enumerate(images_by_class.values())])
     return ImageSet(PixelStore(pixels), np.arange(len(pixels)), labels, len(images_by_class))
+
+
+def task_for(images, budget=None, size=None):
+    """For a search that is sized by work."""
+    return Task(images, budget or Budget(), size, 0, CPU, Throughput(torch.float32, 1e10), Clock(), None, None)
 
 
 def untrained(name):

@@ -1,7 +1,16 @@
 """Labelled images and a budget in; the most accurate network that fits out, trained and exported."""
 
+import importlib
+from types import ModuleType
+
 from archloom.api import check, demo, evaluate, load, predict, search, train
 from archloom.cost.budget import Budget
 from archloom.errors import ArchloomError
 
 __all__ = ["ArchloomError", "Budget", "check", "demo", "evaluate", "load", "predict", "search", "train"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name != "nn":  # it imports torch, so it waits until it is used
+        raise AttributeError(f"module 'archloom' has no attribute {name!r}")
+    return importlib.import_module("archloom.nn")

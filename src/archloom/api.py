@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from archloom.cost.budget import Budget
-from archloom.errors import ArchloomError
 from archloom.runs.clock import Clock
 from archloom.runs.folder import RunFolder
 
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from archloom.inference.images import ImageSource
     from archloom.inference.predictor import Prediction
     from archloom.model import Evaluation, Model
+    from archloom.networks.custom import UserSpace
     from archloom.pipeline.plan import Plan
     from archloom.pipeline.setup import Check
     from archloom.runs.result import Result
@@ -27,22 +27,30 @@ def search(
     out: PathLike,
     budget: Budget | None = None,
     method: str | None = None,
+    space: "str | UserSpace | None" = None,
     size: int | None = None,
     epochs: int | None = None,
     seed: int | None = None,
     device: str | None = None,
+    from_: PathLike | None = None,
     search_only: bool | None = None,
     config: PathLike | None = None,
     assemble: Mapping[str, Any] | None = None,
+    gdas: Mapping[str, Any] | None = None,
+    mixpath: Mapping[str, Any] | None = None,
     training: Mapping[str, Any] | None = None,
 ) -> "Result":
     """Find, train and export the most accurate network for `data` that fits `budget`, into the folder `out`.
 
     The same call resumes an unfinished run. What is not given comes from the TOML file `config`, or else has its
     default: method "auto", seed 0, device "auto", a searched size, and ten minutes unless `epochs` is given.
+    `space` names a built-in search space, or is your own: a module that holds `archloom.nn.Choice`s, or a function
+    from the number of classes to one. `from_` is a run whose MixPath supernet is searched again.
     """
     options = {"method": method, "size": size, "epochs": epochs, "seed": seed, "device": device}
-    plan = _plan(data, budget, config, **options, search_only=search_only, assemble=assemble, training=training)
+    tables = {"assemble": assemble, "gdas": gdas, "mixpath": mixpath, "training": training}
+    reused = None if from_ is None else os.fspath(from_)
+    plan = _plan(data, budget, config, space, **options, **tables, search_only=search_only, from_=reused)
     return _run(data, out, plan)
 
 
@@ -52,24 +60,28 @@ def train(
     *,
     out: PathLike,
     budget: Budget | None = None,
+    space: "UserSpace | None" = None,
     size: int | None = None,
     epochs: int | None = None,
     seed: int | None = None,
     device: str | None = None,
     config: PathLike | None = None,
     assemble: Mapping[str, Any] | None = None,
+    gdas: Mapping[str, Any] | None = None,
     training: Mapping[str, Any] | None = None,
 ) -> "Result":
-    """Train and export one network: an architecture.json, or a timm model by name. Options are as for `search`."""
+    """Train and export one network. Options are as for `search`.
+
+    `architecture` is an architecture.json or its run folder, a timm model's name, a published name such as "gdas-v1",
+    a DARTS genotype or a NAS-Bench-201 cell.
+    """
     source = RunFolder(Path(architecture))
-    if source.architecture.is_file():
-        architecture = source.architecture
-    elif source.journal.is_file():
-        raise ArchloomError(f"The run in {source.path} is not finished. Repeat its command to resume it.")
-    options = {"size": size, "epochs": epochs, "seed": seed, "device": device, "assemble": assemble}
-    return _run(
-        data, out, _plan(data, budget, config, architecture=os.fspath(architecture), **options, training=training)
-    )
+    if os.path.isdir(source.path):  # noqa: PTH112  # a genotype is too long for pathlib
+        source.refuse_if_unfinished()
+        architecture = source.architecture if source.architecture.is_file() else architecture
+    options = {"size": size, "epochs": epochs, "seed": seed, "device": device, "architecture": os.fspath(architecture)}
+    tables = {"assemble": assemble, "gdas": gdas, "training": training}
+    return _run(data, out, _plan(data, budget, config, space, **options, **tables))
 
 
 def check(
@@ -77,12 +89,15 @@ def check(
     *,
     budget: Budget | None = None,
     method: str | None = None,
+    space: "str | UserSpace | None" = None,
     size: int | None = None,
     config: PathLike | None = None,
     assemble: Mapping[str, Any] | None = None,
+    gdas: Mapping[str, Any] | None = None,
+    mixpath: Mapping[str, Any] | None = None,
 ) -> "Check":
     """Read the data and test the budget as a search would, without searching or training."""
-    plan = _plan(data, budget, config, method=method, size=size, assemble=assemble)
+    plan = _plan(data, budget, config, space, method=method, size=size, assemble=assemble, gdas=gdas, mixpath=mixpath)
     from archloom.pipeline import setup
 
     return setup.check(Path(data), plan)
@@ -95,11 +110,11 @@ def demo(out: PathLike = "demo-run", budget: Budget | None = None) -> "Result":
     return search(demo_images(), out=out, budget=Budget(latency="1ms", time="2m").overridden_by(budget or Budget()))
 
 
-def load(model: PathLike) -> "Model":
-    """Open a run folder or an exported .onnx file."""
+def load(model: PathLike, space: "UserSpace | None" = None) -> "Model":
+    """Open a run folder or an exported .onnx file. The `module` of a run on your own space needs that `space`."""
     from archloom.model import Model
 
-    return Model(model)
+    return Model(model, space)
 
 
 def predict(model: PathLike, images: "ImageSource | list[ImageSource]") -> "list[Prediction]":
@@ -110,16 +125,20 @@ def evaluate(model: PathLike, data: PathLike) -> "Evaluation":
     return load(model).evaluate(data)
 
 
-def _plan(data: PathLike, budget: Budget | None, config: PathLike | None, **options: Any) -> "Plan":
+def _plan(
+    data: PathLike, budget: Budget | None, config: PathLike | None, space: "str | UserSpace | None", **options: Any
+) -> "Plan":
     clock = Clock()
     from archloom.data.folders import existing_folder
+    from archloom.pipeline.plan import Plan
     from archloom.pipeline.request import make_request
 
-    request = make_request(budget, None if config is None else Path(config), options)
-    existing_folder(Path(data))  # a slip of the hand should not wait for torch
-    from archloom.pipeline.plan import Plan
+    existing_folder(Path(data))
+    if space is None or isinstance(space, str):
+        return Plan(make_request(budget, config, {**options, "space": space}), clock)
+    from archloom.networks.custom import fingerprint
 
-    return Plan(request, clock)
+    return Plan(make_request(budget, config, {**options, "own_space": fingerprint(space)}), clock, space)
 
 
 def _run(data: PathLike, out: PathLike, plan: "Plan") -> "Result":

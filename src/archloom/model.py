@@ -21,6 +21,8 @@ from archloom.storage import digest
 if TYPE_CHECKING:
     from torch import nn
 
+    from archloom.networks.custom import UserSpace
+
 
 class Evaluation(Figures):
     part: str  # "test" or "validation" if the data has that part, otherwise "all"
@@ -32,11 +34,12 @@ class Evaluation(Figures):
 class Model:
     """Predictions come from the exported file, so only `module` needs torch."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        path = Path(path)
+    def __init__(self, path: str | os.PathLike[str], space: "UserSpace | None" = None) -> None:
+        path, self._space = Path(path), space
         self._run = RunFolder(path) if path.is_dir() else None
         self.onnx_path = self._run.onnx if self._run else path
         if not self.onnx_path.exists():
+            RunFolder(path).refuse_if_unfinished()
             raise ArchloomError(self._why_missing(path))
         self._predictor = Predictor(self.onnx_path.read_bytes(), self.onnx_path)
         self.classes = self._predictor.classes
@@ -45,8 +48,6 @@ class Model:
     def _why_missing(self, path: Path) -> str:
         if self._run and self._run.result.exists():
             return f"{path} has no model.onnx. After --search-only, use: archloom train {self._run.architecture} DATA"
-        if self._run and self._run.journal.exists():
-            return f"The run in {path} is not finished. Repeat its command to resume it."
         return f"There is no model at {path}. Give a run folder or an .onnx file."
 
     @cached_property
@@ -54,10 +55,11 @@ class Model:
         """The PyTorch network in evaluation mode, from RGB in 0..1 to logits."""
         if self._run is None:
             raise ArchloomError("An ONNX file holds no PyTorch module. Load the run folder instead.")
-        from archloom.networks.assembly import Assembly
+        from archloom.networks.families import build_network, read_architecture
         from archloom.networks.weights import load_weights
 
-        return load_weights(Assembly.read(self._run.architecture).build(), self._run.weights).eval()
+        network = build_network(read_architecture(self._run.architecture), self._space)
+        return load_weights(network, self._run.weights).eval()
 
     def predict(self, images: ImageSource | Iterable[ImageSource]) -> list[Prediction]:
         """One prediction for each file, Pillow image or uint8 array, and for each image below a folder."""

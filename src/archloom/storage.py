@@ -21,6 +21,11 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
+def is_file(path: Path) -> bool:
+    """Also for text that is too long to be a path, such as a genotype."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:20]
 
@@ -75,8 +80,12 @@ class Document(Value):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        return cls.parse(path.read_text(encoding="utf-8-sig", errors="replace"), path)
+
+    @classmethod
+    def parse(cls, text: str, path: Path) -> Self:
         try:
-            return cls.model_validate_json(path.read_text(encoding="utf-8-sig", errors="replace"))
+            return cls.model_validate_json(text)
         except ValidationError as error:
             raise ArchloomError(f"Cannot read {path}: {explain(error)}.") from None
 

@@ -16,18 +16,13 @@ from archloom.methods.assemble.search import Search
 from archloom.methods.assemble.settings import AssembleSettings
 from archloom.methods.assemble.space import Space
 from archloom.methods.assemble.zoo import unit_tables
-from archloom.methods.contract import Task
 from archloom.networks.donors import Donor, DonorRecord, load_donor
-from archloom.runs.clock import Clock
 from archloom.training.evaluation import validate
-from archloom.training.throughput import Throughput
-from tests.making import image_set, save_donor, striped_images
-
-CPU = torch.device("cpu")
+from tests.making import CPU, image_set, save_donor, striped_images, task_for
 
 
 def make_task(images, budget, size=32):
-    return Task(images, budget, size, 0, CPU, Throughput(torch.float32, 1e10), Clock(), None, None)
+    return task_for(images, budget, size)
 
 
 @pytest.fixture(scope="module")

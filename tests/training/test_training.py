@@ -12,11 +12,12 @@ from torch import nn
 from torch.testing import assert_close
 
 from archloom.data.batches import CROPS, FLIPS
+from archloom.runs.clock import Length
 from archloom.training import loop
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import validate
 from archloom.training.invariance import harmless_augmentations
-from archloom.training.loop import DivergedError, Length, Trainer
+from archloom.training.loop import DivergedError, Trainer
 from archloom.training.optimiser import orthogonalised
 from archloom.training.recipes import FROM_SCRATCH
 from tests.making import image_set, striped_images

@@ -28,13 +28,15 @@ def _option(metavar: str, description: str) -> Any:
 
 
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="Class folders, with or without train, val and test.")]
+Arch = Annotated[str, typer.Argument(metavar="ARCH", help="An architecture.json, a timm name, gdas-v1, a genotype.")]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A run folder or an .onnx file.")]
 Out = Annotated[Path, _option("RUN", "The run folder. The same command resumes it.")]
 Time = Annotated[str | None, _option("10m", "The whole wall clock; 10m unless --epochs is given.")]
 Latency = Annotated[str | None, _option("2ms", "Limit for one image on one CPU thread of this machine.")]
 Params = Annotated[str | None, _option("1M", "Limit on parameters.")]
 Macs = Annotated[str | None, _option("50M", "Limit on multiply-accumulates for one image.")]
-MethodName = Annotated[str | None, _option("NAME", "auto (default), assemble or finetune.")]
+MethodName = Annotated[str | None, _option("NAME", "auto (default), assemble, finetune, gdas or mixpath.")]
+Space = Annotated[str | None, _option("NAME", "The search space of gdas or mixpath, such as darts, nb201 or s1.")]
 Size = Annotated[int | None, _option("PIXELS", "Fix the input size.")]
 Epochs = Annotated[int | None, _option("N", "Size the run by work, so that it repeats exactly.")]
 Seed = Annotated[int | None, _option("N", "The random seed; 0 by default.")]
@@ -52,10 +54,12 @@ def search(
     params: Params = None,
     macs: Macs = None,
     method: MethodName = None,
+    space: Space = None,
     size: Size = None,
     epochs: Epochs = None,
     seed: Seed = None,
     device: Device = None,
+    from_: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Reuse that run's supernet.")] = None,
     search_only: Annotated[bool, typer.Option("--search-only", help="Stop at the first choice, untrained.")] = False,
     config: Config = None,
 ) -> None:
@@ -66,10 +70,12 @@ def search(
         out=out,
         budget=budget,
         method=method,
+        space=space,
         size=size,
         epochs=epochs,
         seed=seed,
         device=device,
+        from_=from_,
         search_only=search_only or None,
         config=config,
     )
@@ -84,18 +90,19 @@ def check(
     params: Params = None,
     macs: Macs = None,
     method: MethodName = None,
+    space: Space = None,
     size: Size = None,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what is read and what the budget allows."""
     budget = Budget(latency=latency, params=params, macs=macs, time=time)
-    output.print_check(api.check(data, budget=budget, method=method, size=size, config=config), as_json)
+    output.print_check(api.check(data, budget=budget, method=method, space=space, size=size, config=config), as_json)
 
 
 @app.command()
 def train(
-    architecture: Annotated[str, typer.Argument(metavar="ARCH", help="An architecture.json or a timm model's name.")],
+    architecture: Arch,
     data: Data,
     out: Out,
     time: Time = None,

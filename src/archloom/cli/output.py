@@ -31,7 +31,7 @@ def print_result(result: "Result", out: Path) -> None:
 
 
 def print_check(check: "Check", as_json: bool) -> None:
-    from archloom.pipeline.setup import describe_data
+    from archloom.pipeline.reading import describe_data
 
     if as_json:
         print(check.model_dump_json())
@@ -41,7 +41,10 @@ def print_check(check: "Check", as_json: bool) -> None:
     print(f"Images are cached at {check.data.width}×{check.data.height} px.")
     smallest = _costs(check.smallest.params, check.smallest.macs, check.smallest.latency_ms)
     print(f"The budget can be met. The smallest network has {smallest}.")
-    print("Whole pretrained models that fit:" if check.stock_models else "No whole pretrained model fits; parts do.")
+    if check.stock_models:
+        print("Whole pretrained models that fit:")
+    elif check.method == "assemble":
+        print("No whole pretrained model fits; parts do.")
     for description, cost in check.stock_models.items():
         print(f"  {description}: {_costs(cost.params, cost.macs, cost.latency_ms)}")
     if check.search_seconds and check.training_seconds:

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 from archloom.errors import ArchloomError
 from archloom.progress import count
@@ -28,6 +29,11 @@ class Cost:
     params: int
     macs: int
     latency_ms: float | None = None
+    work: int = 0  # see `Counts.work`
+
+    def limited(self) -> dict[str, Any]:
+        """The figures that a budget can limit."""
+        return {"params": self.params, "macs": self.macs, "latency_ms": self.latency_ms}
 
 
 @dataclass(frozen=True, init=False)

@@ -5,7 +5,8 @@ import re
 import statistics
 import tempfile
 from collections import OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from archloom.inference.session import measure_latency, open_session, time_calls
 from archloom.storage import FORMAT, cache_folder, write_bytes
 
 # In training, writing and rereading one activation takes about as long as this many multiply-accumulates.
-_MACS_PER_ACTIVATION = 50
+MACS_PER_ACTIVATION = 50
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Counts:
     params: int
     macs: int
     work: int  # proportional to the time it takes to train on one image
+
+
+@contextmanager
+def counting_macs() -> Iterator[Callable[[], int]]:
+    # The counter cannot see into the CPU's fused attention.
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        yield lambda: counter.get_total_flops() // 2
 
 
 @torch.no_grad()
@@ -40,13 +48,12 @@ def count_layer(layer: nn.Module, inputs: Tensor) -> tuple[Counts, Tensor]:
         for inner in layer.modules()
         if isinstance(inner, nn.Conv2d | nn.Linear)
     ]
-    # The counter cannot see into the CPU's fused attention.
-    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+    with counting_macs() as counted:
         output = layer.eval()(inputs)
     for hook in hooks:
         hook.remove()
-    macs, params = counter.get_total_flops() // 2, sum(parameter.numel() for parameter in layer.parameters())
-    return Counts(params, macs, macs + _MACS_PER_ACTIVATION * sum(activations)), output
+    macs, params = counted(), sum(parameter.numel() for parameter in layer.parameters())
+    return Counts(params, macs, macs + MACS_PER_ACTIVATION * sum(activations)), output
 
 
 def count_network(network: nn.Module, size: int) -> Counts:
@@ -55,7 +62,8 @@ def count_network(network: nn.Module, size: int) -> Counts:
 
 def measure_cost(network: nn.Module, size: int, timed: bool = True) -> Cost:
     counts = count_network(network, size)
-    return Cost(counts.params, counts.macs, measure_latency(to_onnx(network, size), rounds=5) if timed else None)
+    latency_ms = measure_latency(to_onnx(network, size), rounds=5) if timed else None
+    return Cost(counts.params, counts.macs, latency_ms, counts.work)
 
 
 def tables_folder() -> Path:

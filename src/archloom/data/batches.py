@@ -12,9 +12,9 @@ from archloom.data.images import ImageSet
 FLIPS = ("mirror", "upside_down", "transpose")
 CROPS = ("shift", "zoom", "cutout")
 
-_SHIFT = 1 / 12  # of a side, either way
+_SHIFTS = {"shift": 1 / 12, "wide_shift": 1 / 8}  # of a side, either way
 _SMALLEST_CROP = 0.7  # of a side
-_CUTOUT = 0.35  # of a side
+_CUTOUTS = {"cutout": 0.35, "wide_cutout": 0.5}  # of a side
 
 
 def make_batch(
@@ -26,7 +26,7 @@ def make_batch(
 ) -> Tensor:
     """Float32 RGB in 0..1, shaped N×3×size×size, with channels last in memory.
 
-    Every image is shifted; each other augmentation applies with the given chance.
+    Shifts and the wide cutout apply to every image; each other augmentation applies with the given chance.
     """
     count = len(images)
     source = images.store.sampling_source(size, images.rows)
@@ -34,8 +34,8 @@ def make_batch(
     extent, origin = np.tile(sides, (count, 1)), np.zeros((count, 2))  # the window, in source pixels
     transposed, holes = np.zeros(count, bool), np.zeros((count, 4), np.int64)
     if rng is not None:
-        if "shift" in augmentation:
-            origin += np.round(rng.uniform(-_SHIFT, _SHIFT, (count, 2)) * sides)  # whole pixels stay sharp
+        if shift := max((_SHIFTS.get(name, 0) for name in augmentation), default=0):
+            origin += np.round(rng.uniform(-shift, shift, (count, 2)) * sides)  # whole pixels stay sharp
         if "zoom" in augmentation:
             zoomed = rng.random(count) < chance
             scale = rng.uniform(_SMALLEST_CROP, 1, (count, 1)) * rng.uniform(0.92, 1.08, (count, 2))
@@ -48,9 +48,10 @@ def make_batch(
                 extent[flipped, axis] *= -1
         if "transpose" in augmentation:
             transposed = rng.random(count) < chance
-        if "cutout" in augmentation:
-            corners = (rng.random((count, 2)) - _CUTOUT / 2) * size
-            holes[:] = np.hstack([corners, corners + _CUTOUT * size]).clip(0, size) * (rng.random((count, 1)) < chance)
+        if hole := max((_CUTOUTS.get(name, 0) for name in augmentation), default=0):
+            corners = (rng.random((count, 2)) - hole / 2) * size
+            cut = rng.random((count, 1)) < (1 if "wide_cutout" in augmentation else chance)
+            holes[:] = np.hstack([corners, corners + hole * size]).clip(0, size) * cut
     batch = torch.empty(count, size, size, 3)
     _resample(source, images.rows, origin, extent / size, transposed, holes, batch.numpy())
     return batch.permute(0, 3, 1, 2)

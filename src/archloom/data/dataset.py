@@ -1,5 +1,6 @@
 """A folder of labelled images, read, checked and split."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,6 +29,10 @@ class Dataset:
     split: Split
     digest: str
     decode_seconds_per_image: float
+
+    def testing_seconds(self, latency_ms: float) -> float:
+        # Decoding holds Python's lock for much of its time, so it is not shared out among the cores.
+        return len(self.test_files) * (self.decode_seconds_per_image + latency_ms / 1e3 / (os.cpu_count() or 1))
 
 
 def read_dataset(

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from archloom.errors import ArchloomError
+from archloom.export.folding import fold
 from archloom.inference.images import RESIZE_RULE
 from archloom.inference.predictor import Predictor
 from archloom.inference.session import INPUT, OUTPUT
@@ -30,7 +31,7 @@ def to_onnx(network: nn.Module, size: int) -> bytes:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            copy.deepcopy(network).cpu().eval(),
+            fold(copy.deepcopy(network).cpu().eval()),
             (torch.zeros(2, 3, size, size),),  # a batch of one would be taken for a constant
             file,  # type: ignore[arg-type]
             input_names=[INPUT],

@@ -1,8 +1,9 @@
 """What the pipeline asks of a method."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import nn
@@ -11,7 +12,17 @@ from archloom.cost.budget import Budget, Cost
 from archloom.data.images import ImageSet
 from archloom.networks.architecture import Architecture
 from archloom.runs.clock import Clock
+from archloom.training.checkpoints import Checkpoint
+from archloom.training.invariance import allowed_augmentations
+from archloom.training.loop import Trainer
+from archloom.training.recipes import Recipe
 from archloom.training.throughput import Throughput
+
+Decided = TypeVar("Decided")
+
+# A network gets a fair training from this many times √n images: for fine-tuning, five epochs of 3,600 images.
+_FINE_TUNING_IMAGES, _FROM_SCRATCH_IMAGES = 300, 1200
+_UNTIMED_WORK = 60e6  # for a network that is grown to fit, where no time limit says when to stop
 
 
 @dataclass(frozen=True)
@@ -25,16 +36,44 @@ class Task:
     clock: Clock
     search_seconds: float | None  # None: the run is sized by work, and timing must decide nothing
     training_seconds: float | None
+    epochs: int | None = None
+    decided: dict[str, Any] = field(default_factory=dict)  # goes into the journal
+
+    def remember(self, name: str, decide: Callable[[], Decided]) -> Decided:
+        """For a decision that comes from timing, so that a resumed run keeps it. It must be plain JSON."""
+        if name not in self.decided:
+            self.decided[name] = decide()
+        return self.decided[name]
+
+    def search_left(self, share: float = 1) -> float | None:
+        """Seconds until this share of the search's time has passed, over all attempts at the run."""
+        seconds = self.search_seconds
+        if seconds is None:
+            return None
+        start, allowed = self.remember("search_time", lambda: (self.clock.seconds, seconds))
+        return start + share * allowed - self.clock.seconds
 
     @property
     def affordable_work(self) -> float:
-        """The most work an image for which the training time still gives a network a fair number of steps.
+        """The most work an image for which the training time still gives fine-tuning a fair number of steps."""
+        return self._work_within(self.training_seconds, _FINE_TUNING_IMAGES)
 
-        That is taken to be 300·√n images: five epochs of 3,600 images, and more than one of 50,000.
-        """
-        if self.training_seconds is None:
+    def scratch_work(self, seconds: float | None) -> float:
+        """The same for training from random weights in `seconds`."""
+        if seconds is None and self.budget == Budget():
+            return _UNTIMED_WORK
+        return self._work_within(seconds, _FROM_SCRATCH_IMAGES)
+
+    def _work_within(self, seconds: float | None, images: float) -> float:
+        if seconds is None:
             return math.inf
-        return self.training_seconds / self.throughput.training_seconds(1, 300 * math.sqrt(len(self.images)))
+        return seconds / self.throughput.training_seconds(1, images * math.sqrt(len(self.images)))
+
+    def supernet_trainer(self, images: ImageSet, recipe: Recipe, supernet: nn.Module, size: int) -> Trainer:
+        augmentation = self.remember(
+            "search_augmentation", lambda: allowed_augmentations(recipe, supernet, images, size, self.device, self.seed)
+        )
+        return Trainer(images, recipe, augmentation, self.seed, self.device, self.throughput.precision)
 
 
 @dataclass(frozen=True)
@@ -52,18 +91,17 @@ class Proposals:
 
 class Method(Protocol):
     name: str
-    pretrained: bool
+    recipe: Recipe  # for its finalists
 
     def smallest(self) -> Cost:
         """The cost of the cheapest network that the method can propose."""
 
-    def least_work(self) -> float:
-        """That network's `Counts.work`."""
-
     def largest_stock_models(self) -> list[Proposal]:
         """Well-known networks that fit, to show what the budget allows."""
+        return []
 
-    def propose(self) -> Proposals: ...
+    def propose(self, checkpoint: Checkpoint | None = None) -> Proposals:
+        """A search that trains keeps its progress in `checkpoint`."""
 
     def initialise(self, architecture: Architecture) -> nn.Module:
         """The network with its starting weights. Parameters that must not train do not require gradients."""

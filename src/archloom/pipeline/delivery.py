@@ -10,7 +10,7 @@ from archloom.export.onnx import export_classifier
 from archloom.inference.metrics import Figures, compare_labels
 from archloom.inference.predictor import Prediction, Predictor
 from archloom.inference.session import measure_latency
-from archloom.networks.assembly import Assembly
+from archloom.networks.families import as_architecture
 from archloom.networks.weights import write_tensors
 from archloom.pipeline.finalists import Finalists
 from archloom.pipeline.setup import Setup
@@ -40,7 +40,7 @@ def deliver(setup: Setup, finalists: Finalists, ledger: Ledger) -> Result:
             "test": test,
             "training": ledger.journal.trainings[finalists.last_stage(winner.id) or "final"],
         }
-    architecture = Assembly.model_validate(winner.architecture)
+    architecture = as_architecture(winner.architecture)
     architecture.write(folder.architecture)
     setup.dataset.split.write(folder.split)
     ledger.record()

@@ -1,28 +1,28 @@
 """From proposals to a trained winner: admit by real cost, race briefly, then train the best with the time left."""
 
 import math
-from dataclasses import asdict
+from dataclasses import replace
 
 import torch
 from torch import nn
 
 from archloom.cost.budget import LATENCY_MARGIN
-from archloom.cost.measure import count_network, measure_cost
+from archloom.cost.measure import measure_cost
 from archloom.errors import ArchloomError
-from archloom.networks.assembly import Assembly
+from archloom.networks.families import as_architecture
 from archloom.networks.weights import load_weights, write_tensors
-from archloom.pipeline.plan import closing_seconds
+from archloom.pipeline.estimates import closing_seconds
 from archloom.pipeline.setup import Setup
 from archloom.progress import say
+from archloom.runs.clock import Length
 from archloom.runs.ledger import Ledger
 from archloom.runs.result import Candidate
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import validate
-from archloom.training.invariance import harmless_augmentations
-from archloom.training.loop import DivergedError, Length, Trainer
-from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH, Recipe
+from archloom.training.invariance import allowed_augmentations
+from archloom.training.loop import DivergedError, Trainer
+from archloom.training.recipes import Recipe
 
-_INVARIANCE_IMAGES = 512
 _SPARE_MEASUREMENTS = 4
 _RATE_SHARES = (1, 0.2)  # of the learning rate, for the first attempt at the final training and for the second
 
@@ -51,7 +51,7 @@ class Finalists:
             broken = budget.exceeded_by(cost, LATENCY_MARGIN)
             failure = " and ".join(broken) or None
             ledger.record(
-                candidates=ledger.with_candidate(candidate.id, **asdict(cost), measured=True, failure=failure)
+                candidates=ledger.with_candidate(candidate.id, **cost.limited(), measured=True, failure=failure)
             )
             if broken:
                 del self._networks[candidate.id]
@@ -89,9 +89,9 @@ class Finalists:
 
     def train_winner(self) -> None:
         setup, winner = self._setup, self.standings()[0]
-        work = count_network(self.network(winner.id), winner.architecture["size"]).work
+        cost = measure_cost(self.network(winner.id), self._size(winner.id), timed=False)
         self._augmentation(winner.id)  # before the time left is read
-        closing = closing_seconds(setup.dataset, winner.latency_ms, winner.params, work, setup.task.throughput)
+        closing = closing_seconds(setup.dataset, replace(cost, latency_ms=winner.latency_ms), setup.task.throughput)
         for rate_share in _RATE_SHARES:
             try:
                 self._train(winner.id, "final", setup.plan.final(closing), "Training", rate_share)
@@ -119,7 +119,7 @@ class Finalists:
     def network(self, number: int) -> nn.Module:
         if number not in self._networks:
             torch.default_generator.manual_seed(self._setup.task.seed)
-            architecture = Assembly.model_validate(self._ledger.journal.candidates[number].architecture)
+            architecture = as_architecture(self._ledger.journal.candidates[number].architecture)
             network = self._setup.method.initialise(architecture)
             if stage := self.last_stage(number):
                 load_weights(network, self._ledger.folder.stage_weights(stage))
@@ -130,16 +130,13 @@ class Finalists:
         return self._ledger.journal.candidates[number].architecture["size"]
 
     def _recipe(self) -> Recipe:
-        chosen = self._setup.plan.request.training.model_dump(include=set(Recipe.model_fields), exclude_none=True)
-        return (FINE_TUNING if self._setup.method.pretrained else FROM_SCRATCH).replace(**chosen)
+        return self._setup.method.recipe.following(self._setup.plan.request.training)
 
     def _augmentation(self, number: int) -> tuple[str, ...]:
         task, ledger = self._setup.task, self._ledger
         if ledger.journal.augmentation is None:
-            chosen = self._recipe().augmentation
-            if self._setup.plan.request.training.augmentation is None:
-                images = task.images.sample(max(_INVARIANCE_IMAGES, min(5 * task.images.classes, 2048)), task.seed)
-                chosen = harmless_augmentations(self.network(number), images, self._size(number), task.device, chosen)
+            network, size = self.network(number), self._size(number)
+            chosen = allowed_augmentations(self._recipe(), network, task.images, size, task.device, task.seed)
             ledger.record(augmentation=chosen)
             say(f"Augmentation: {', '.join(chosen) or 'none'}")
         return ledger.journal.augmentation or ()

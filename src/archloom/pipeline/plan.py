@@ -1,32 +1,31 @@
 """How the time is shared between the steps of a run."""
 
 import math
-import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from archloom.cost.budget import Cost
-from archloom.data.dataset import Dataset
 from archloom.errors import ArchloomError
 from archloom.pipeline.request import Request
-from archloom.runs.clock import Clock
-from archloom.training.evaluation import CALIBRATION_IMAGES
-from archloom.training.loop import Length
-from archloom.training.throughput import Throughput
+from archloom.runs.clock import Clock, Length
 
-_SEARCH_SHARE, _LONGEST_SEARCH = 0.18, 900
+if TYPE_CHECKING:
+    from archloom.networks.custom import UserSpace
+
+# A share of the time, and the most seconds. MixPath's finalists inherit what its search has learned.
+_SEARCH = {"gdas": (0.25, math.inf), "mixpath": (0.5, math.inf)}
+_USUAL_SEARCH = (0.18, 900)
 _HEAT_SHARE = 0.06  # of the remaining time, for each finalist
+_AFTER_HEATS = 0.88  # about what the search and the winner share
 _FINALISTS = 3
 _SHORTEST_USEFUL_HEAT = 3
 _LEAST_SECONDS = 10  # to load the donors, then score, start and export a small network
-_TIMED_CALLS = 100  # of a slow network; a fast one's fit in the fixed allowance
-_OPENING_PASSES = 9  # the probe, the norms, and one for each augmentation to test
-_FEWEST_TRAINING_IMAGES = 1000
 
 
 @dataclass(frozen=True)
 class Plan:
     request: Request
     clock: Clock
+    own_space: "UserSpace | None" = None
 
     @property
     def seconds_left(self) -> float | None:
@@ -48,14 +47,17 @@ class Plan:
         left = self.seconds_left
         if left is None:
             return None
-        return max(
-            1, left - _LEAST_SECONDS / 2 if self.request.search_only else min(left * _SEARCH_SHARE, _LONGEST_SEARCH)
-        )
+        share, longest = self._search
+        return max(1, left - _LEAST_SECONDS / 2 if self.request.search_only else min(left * share, longest))
 
     def training_seconds(self) -> float | None:
-        """Roughly what the winner will get. Only the length of a timed search depends on it."""
+        """Roughly what the winner will get."""
         left = self.seconds_left
-        return None if left is None else max(1, 0.7 * (left - _LEAST_SECONDS))
+        return None if left is None else max(1, (_AFTER_HEATS - self._search[0]) * (left - _LEAST_SECONDS))
+
+    @property
+    def _search(self) -> tuple[float, float]:
+        return _USUAL_SEARCH if self.request.from_ else _SEARCH.get(self.request.method, _USUAL_SEARCH)
 
     def finalists(self) -> int:
         left = self.seconds_left
@@ -69,26 +71,3 @@ class Plan:
     def final(self, closing_seconds: float) -> Length:
         left = self.seconds_left
         return Length(self.request.epochs, None if left is None else left - closing_seconds)
-
-
-def testing_seconds(dataset: Dataset, latency_ms: float) -> float:
-    # Decoding holds Python's lock for much of its time, so it is not shared out among the cores.
-    per_image = dataset.decode_seconds_per_image + latency_ms / 1e3 / (os.cpu_count() or 1)
-    return len(dataset.test_files) * per_image
-
-
-def closing_seconds(
-    dataset: Dataset, latency_ms: float | None, params: int, work: float, throughput: Throughput
-) -> float:
-    """For calibrating, validating, exporting, timing and testing the winner, and for leaving."""
-    latency_ms = latency_ms or 1e3 * throughput.forward_seconds(work, os.cpu_count() or 1)
-    forward = throughput.forward_seconds(work, len(dataset.validation) + min(len(dataset.train), CALIBRATION_IMAGES))
-    export = 2.5 + params / 5e6 + latency_ms / 1e3 * _TIMED_CALLS
-    return export + 1.2 * (forward + testing_seconds(dataset, latency_ms))
-
-
-def shortest_run_seconds(dataset: Dataset, cost: Cost, work: float, throughput: Throughput) -> float:
-    """To start one network, choose its augmentation, train it for a few steps and close."""
-    opening = throughput.forward_seconds(work, _OPENING_PASSES * min(len(dataset.train), CALIBRATION_IMAGES))
-    training = throughput.training_seconds(work, min(_FEWEST_TRAINING_IMAGES, 2 * len(dataset.train)))
-    return opening + training + closing_seconds(dataset, cost.latency_ms, cost.params, work, throughput)

@@ -1,5 +1,6 @@
 """What the user asked for, from arguments and a settings file, checked before any work starts."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,27 +11,22 @@ from pydantic import Field, ValidationError
 from archloom.cost.budget import Budget
 from archloom.errors import ArchloomError
 from archloom.methods.assemble.settings import AssembleSettings
-from archloom.storage import Value, explain
+from archloom.methods.gdas.settings import GDAS_SPACES, GdasSettings
+from archloom.methods.mixpath.settings import MIXPATH_SPACES, MixPathSettings
+from archloom.storage import Value, explain, is_file
+from archloom.training.settings import TrainingSettings
 
 _DEFAULT_TIME = "10m"
 _LIMITS = ("latency", "params", "macs", "time")
-
-
-class TrainingSettings(Value):
-    """The [training] table. What is left out comes from the recipe, or is decided from the data and the machine."""
-
-    pretrained: bool = True
-    learning_rate: float | None = Field(default=None, gt=0)
-    weight_decay: float | None = Field(default=None, ge=0)
-    batch_size: int | None = Field(default=None, ge=2)
-    label_smoothing: float | None = Field(default=None, ge=0, lt=1)
-    augmentation: tuple[Literal["mirror", "upside_down", "transpose", "shift", "zoom", "cutout"], ...] | None = None
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+_SPACES = {"gdas": GDAS_SPACES, "mixpath": MIXPATH_SPACES}  # the first is the default
 
 
 class Request(Value):
     architecture: str | None = None  # set by `train`, which searches nothing
-    method: Literal["auto", "assemble", "finetune"] = "auto"
+    method: Literal["auto", "assemble", "finetune", "gdas", "mixpath"] = "auto"
+    space: str | None = None  # a built-in one
+    own_space: str | None = None  # the fingerprint of the user's own
+    from_: str | None = None  # a run whose supernet is reused
     budget: Budget
     size: int | None = Field(default=None, ge=16, le=1024)
     epochs: int | None = Field(default=None, ge=1)
@@ -38,6 +34,8 @@ class Request(Value):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     search_only: bool = False
     assemble: AssembleSettings = AssembleSettings()
+    gdas: GdasSettings = GdasSettings()
+    mixpath: MixPathSettings = MixPathSettings()
     training: TrainingSettings = TrainingSettings()
 
     def identity(self) -> dict[str, Any]:
@@ -45,7 +43,7 @@ class Request(Value):
         return self.model_dump(mode="json", exclude={"device"}, exclude_defaults=True)
 
 
-def make_request(budget: Budget | None, config: str | Path | None, options: Mapping[str, Any]) -> Request:
+def make_request(budget: Budget | None, config: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> Request:
     """Arguments win over the file; None stands for an argument that was not given."""
     settings = {} if config is None else _read_settings(Path(config))
     combined = Budget(**{name: settings.pop(name) for name in _LIMITS if name in settings})
@@ -62,17 +60,41 @@ def make_request(budget: Budget | None, config: str | Path | None, options: Mapp
         request = Request.model_validate({"budget": combined, **settings})
     except ValidationError as error:
         raise ArchloomError(f"Check the settings. {explain(error)}.") from None
-    if request.architecture is None and not request.training.pretrained:
+    if request.architecture is None:
+        request = _with_method_and_space(request)
+    if request.architecture is None and request.method not in _SPACES and not request.training.pretrained:
         raise ArchloomError("This search chooses among pretrained weights. Use pretrained = false with `train` only.")
     zoo = request.assemble.zoo and tuple(_absolute_if_folder(name) for name in request.assemble.zoo)
     architecture = request.architecture and _absolute_if_folder(request.architecture)
     return request.replace(architecture=architecture, assemble=request.assemble.replace(zoo=zoo))
 
 
+def _with_method_and_space(request: Request) -> Request:
+    """Either implies the other."""
+    method, space = request.method, request.space
+    if request.from_ is not None:
+        return _reusing_a_supernet(request)
+    if space is None and request.own_space is None:
+        return request.replace(space=_SPACES[method][0]) if method in _SPACES else request
+    suited = [name for name, spaces in _SPACES.items() if space is None or space in spaces]
+    if not suited:
+        listed = "; ".join(f"{', '.join(spaces)} for {name}" for name, spaces in _SPACES.items())
+        raise ArchloomError(f"There is no space {space!r}. The spaces are {listed}.")
+    if method not in ("auto", *suited):
+        raise ArchloomError(f"The method {method} cannot search this space. Use {' or '.join(suited)}.")
+    return request.replace(method=suited[0]) if method == "auto" else request
+
+
+def _reusing_a_supernet(request: Request) -> Request:
+    if request.method not in ("auto", "mixpath"):
+        raise ArchloomError(f"--from reuses a MixPath supernet, which the method {request.method} has no use for.")
+    return request.replace(method="mixpath", from_=str(Path(request.from_ or "").resolve()))
+
+
 def _absolute_if_folder(name: str) -> str:
     """So that the architecture file finds its donors from anywhere."""
     path = Path(name).expanduser()
-    return str(path.resolve()) if (path / "config.json").is_file() else name
+    return str(path.resolve()) if is_file(path / "config.json") else name
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
@@ -82,8 +104,8 @@ def _read_settings(path: Path) -> dict[str, Any]:
         raise ArchloomError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise ArchloomError(f'Cannot read {path}: {error}. Values with units need quotes, as in time = "5m".') from None
-    if misplaced := {"architecture", "budget"} & set(settings):
+    if misplaced := {"architecture", "budget", "own_space"} & set(settings):
         raise ArchloomError(
             f'{path}: there is no setting {misplaced.pop()!r}. Limits go at the top, as in time = "5m".'
         )
-    return {name.replace("-", "_"): value for name, value in settings.items()}
+    return {"from_" if name == "from" else name.replace("-", "_"): value for name, value in settings.items()}

@@ -1,22 +1,31 @@
 """Everything that can be checked or refused before a run folder is touched."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
 from archloom.cost.budget import LATENCY_MARGIN, Cost
-from archloom.data.dataset import Dataset, read_dataset
+from archloom.data.dataset import Dataset
 from archloom.errors import ArchloomError
 from archloom.methods.assemble.method import BlockAssembly, WholeModels
 from archloom.methods.contract import Method, Task
+from archloom.methods.gdas.method import Gdas
+from archloom.methods.mixpath.method import MixPath, Storage
+from archloom.networks.custom import OwnNetwork
+from archloom.pipeline.estimates import shortest_run_seconds
 from archloom.pipeline.given import GivenArchitecture
-from archloom.pipeline.plan import Plan, shortest_run_seconds, testing_seconds
+from archloom.pipeline.plan import Plan
+from archloom.pipeline.reading import read_data
 from archloom.pipeline.request import Request
+from archloom.runs.folder import RunFolder
+from archloom.runs.journal import Journal
 from archloom.runs.result import DataSummary
 from archloom.storage import Document
 from archloom.training.device import choose_device
 from archloom.training.throughput import has_bfloat16, measure_throughput
+
+_OWN_SIZES = (8, 224)  # a user's space gets the images at their own size, within these
 
 
 @dataclass(frozen=True)
@@ -38,22 +47,7 @@ class Check(Document):
     training_seconds: float | None
 
 
-def read_data(data: Path, plan: Plan, resuming: bool = False) -> Dataset:
-    require = (lambda *_: None) if resuming else plan.require
-    dataset = read_dataset(data, plan.request.size, lambda seconds: require(seconds, "decode the images"))
-    require(testing_seconds(dataset, 0), "read the test images")
-    return dataset
-
-
-def describe_data(summary: DataSummary) -> list[str]:
-    parts = f"{summary.train} training, {summary.validation} validation and {summary.test} test images"
-    skipped = [f"Skipped {path}: {reason}." for path, reason in summary.skipped.items()]
-    if len(skipped) > 5:
-        skipped[5:] = [f"Skipped {len(skipped) - 5} more; `check --json` and result.json list them all."]
-    return [f"{len(summary.classes)} classes; {parts}.", *summary.notes, *skipped]
-
-
-def set_up(dataset: Dataset, plan: Plan, resuming: bool = False) -> Setup:
+def set_up(dataset: Dataset, plan: Plan, folder: RunFolder | None = None, earlier: Journal | None = None) -> Setup:
     request, device = plan.request, choose_device(plan.request.device)
     throughput = measure_throughput(dataset.train, device, _precisions(request, device), plan.clock)
     task = Task(
@@ -66,23 +60,45 @@ def set_up(dataset: Dataset, plan: Plan, resuming: bool = False) -> Setup:
         clock=plan.clock,
         search_seconds=plan.search_seconds(),
         training_seconds=plan.training_seconds(),
+        epochs=request.epochs,
+        decided=dict(earlier.decided) if earlier else {},
     )
-    method: Method
-    if request.architecture is not None:
-        method = GivenArchitecture(request.architecture, task, request)
-    else:
-        method = (WholeModels if request.method == "finetune" else BlockAssembly)(task, request.assemble)
-    if not resuming:
-        if broken := request.budget.exceeded_by(method.smallest(), LATENCY_MARGIN):
+    # What a method builds follows from these two, so a resumed run keeps them.
+    speed, seconds = task.remember("pace", lambda: (throughput.work_per_second, task.training_seconds))
+    task = replace(task, throughput=replace(throughput, work_per_second=speed), training_seconds=seconds)
+    torch.default_generator.manual_seed(request.seed)
+    reused = None if request.from_ is None else RunFolder(Path(request.from_)).supernet
+    method = _method(task, plan, Storage(folder.supernet if folder else None, dataset.digest, reused))
+    if earlier is None:
+        smallest = method.smallest()
+        if broken := request.budget.exceeded_by(smallest, LATENCY_MARGIN):
             subject = "This network" if request.architecture else "The smallest network on offer"
             raise ArchloomError(f"{subject} has {' and '.join(broken)}. Raise the limit.")
-        seconds = shortest_run_seconds(dataset, method.smallest(), method.least_work(), throughput)
-        plan.require(seconds, "train a network of this size", spare=0)
+        plan.require(shortest_run_seconds(dataset, smallest, throughput), "train a network of this size", spare=0)
     return Setup(plan, dataset, task, method)
 
 
+def _method(task: Task, plan: Plan, storage: Storage) -> Method:
+    request = plan.request
+    if request.architecture is not None:
+        return GivenArchitecture(request.architecture, task, request, plan.own_space)
+    if request.method == "gdas":
+        return Gdas(task, request.gdas, _space(task, plan))
+    if request.method == "mixpath":
+        return MixPath(task, request.mixpath, _space(task, plan), storage)
+    return (WholeModels if request.method == "finetune" else BlockAssembly)(task, request.assemble)
+
+
+def _space(task: Task, plan: Plan) -> str | OwnNetwork:
+    if plan.own_space is None:
+        return plan.request.space or ""  # with --from, the stored supernet has it
+    size = task.size or max(_OWN_SIZES[0], min(task.images.native_size, _OWN_SIZES[1]))
+    return OwnNetwork(plan.own_space, task.images.classes, size)
+
+
 def check(data: Path, plan: Plan) -> Check:
-    setup = set_up(read_data(data, plan), plan)
+    with torch.random.fork_rng(devices=[]):
+        setup = set_up(read_data(data, plan), plan)
     return Check(
         data=setup.dataset.summary,
         method=setup.method.name,

@@ -16,4 +16,12 @@ def write_report(result: Result, path: Path) -> None:
     templates.filters["count"] = lambda number: "–" if number is None else count(number)
     templates.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
     templates.filters["ms"] = lambda ms: "–" if ms is None else f"{ms:.3g} ms"
-    write_bytes(path, templates.get_template("page.html").render(result=result).encode())
+    write_bytes(path, templates.get_template("page.html").render(result=result, figures=_figures(result)).encode())
+
+
+def _figures(result: Result) -> list[tuple[str, str]]:
+    if result.method not in ("gdas", "mixpath"):
+        return []  # without the wait for matplotlib
+    from archloom.report.searches import VIEWS
+
+    return list(VIEWS[result.method](result.search))

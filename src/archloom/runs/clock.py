@@ -3,6 +3,15 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Length:
+    """Training ends with whichever comes first, and the learning rate reaches its end just then."""
+
+    epochs: float | None = None
+    seconds: float | None = None
 
 
 class Clock:

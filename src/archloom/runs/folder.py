@@ -14,6 +14,7 @@ class RunFolder:
         self.architecture = path / "architecture.json"
         self.weights = path / "model.safetensors"
         self.onnx = path / "model.onnx"
+        self.supernet = path / "supernet.safetensors"
         self.split = path / "split.json"
         self.report = path / "report.html"
         self.work = path / "work"
@@ -24,6 +25,10 @@ class RunFolder:
 
     def checkpoint(self, stage: str) -> Path:
         return self.work / f"checkpoint-{stage}.safetensors"
+
+    def refuse_if_unfinished(self) -> None:
+        if self.journal.exists() and not self.result.exists():
+            raise ArchloomError(f"The run in {self.path} is not finished. Repeat its command to resume it.")
 
     def refuse_other_contents(self) -> None:
         if self.journal.exists() or self.result.exists() or not self.path.exists():

@@ -11,6 +11,7 @@ class Journal(Document):
     data_digest: str
     seconds: float = 0
     stage_seconds: dict[str, float] = {}  # noqa: RUF012  # pydantic copies defaults
+    decided: dict[str, Any] = {}  # noqa: RUF012  # see Task.remember
     search: dict[str, Any] | None = None
     candidates: tuple[Candidate, ...] = ()
     finalists: tuple[int, ...] = ()

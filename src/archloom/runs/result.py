@@ -11,7 +11,7 @@ class Candidate(Value):
     method: str
     description: str
     architecture: dict[str, Any]
-    score: float | None  # the method's training-free estimate; higher is better
+    score: float | None  # the method's own estimate of accuracy, if it has one
     params: int
     macs: int
     latency_ms: float | None

@@ -4,12 +4,12 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 from pydantic import BaseModel
-from torch import nn
+from torch import Tensor, nn
 
 from archloom.networks.weights import read_tensors, write_tensors
 
@@ -22,15 +22,20 @@ class Position(BaseModel):
     seconds: float = 0
     losses: dict[int, tuple[float, int]] = {}  # stretch: (sum, steps)
 
+    def mean_losses(self) -> list[float]:
+        return [round(total / steps, 4) for total, steps in self.losses.values()]
+
 
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
     after_saving: Callable[[], None] = lambda: None
     interval_seconds: float = 30
+    extras: dict[str, Tensor] = field(default_factory=dict)  # further state, which is restored in place
 
     def save(self, network: nn.Module, optimiser: torch.optim.Optimizer, position: Position) -> None:
         tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
+        tensors |= {f"extra/{name}": tensor for name, tensor in self.extras.items()}
         for name, parameter in network.named_parameters():
             tensors |= {f"{key}/{name}": value for key, value in optimiser.state.get(parameter, {}).items()}
         write_tensors(self.path, tensors, position=position.model_dump_json())
@@ -41,6 +46,8 @@ class Checkpoint:
             return Position()
         tensors, metadata = read_tensors(self.path)
         network.load_state_dict({name: tensors.pop(f"network/{name}") for name in network.state_dict()})
+        for name, tensor in self.extras.items():
+            tensor.copy_(tensors.pop(f"extra/{name}"))
         parameters = dict(network.named_parameters())
         for stored_name, value in tensors.items():
             key, name = stored_name.split("/", 1)

@@ -1,6 +1,7 @@
 """Running a network over images without training it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from archloom.data.batches import in_batches, make_batch
 from archloom.data.images import ImageSet
-from archloom.nn.layers import batch_norms
+from archloom.nn.layers import BatchNorm, batch_norms
 from archloom.scores.ridge import best_sharpness
 from archloom.training.device import running_fast
 
@@ -32,15 +33,23 @@ def calibrate_norms(
 ) -> None:
     """Replace running statistics with plain averages over training images, and end in evaluation mode."""
     network.eval()
-    momenta = {norm: norm.momentum for norm in batch_norms(network) if norms is None or norm in norms}
-    if not momenta:
-        return
-    for norm in momenta:
+    if chosen := [norm for norm in batch_norms(network) if norms is None or norm in norms]:
+        with averaging_norms(chosen):
+            run_over(network, images.sample(CALIBRATION_IMAGES, seed=0), size, device)
+
+
+@contextmanager
+def averaging_norms(norms: Sequence[BatchNorm]) -> Iterator[None]:
+    """The norms forget their statistics and average those of the batches that they see in the block."""
+    momenta = [norm.momentum for norm in norms]
+    for norm in norms:
         norm.train().reset_running_stats()
         norm.momentum = None
-    run_over(network, images.sample(CALIBRATION_IMAGES, seed=0), size, device)
-    for norm, momentum in momenta.items():
-        norm.eval().momentum = momentum
+    try:
+        yield
+    finally:
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.eval().momentum = momentum
 
 
 def validate(network: nn.Module, images: ImageSet, size: int, device: torch.device) -> tuple[float, float]:

@@ -5,6 +5,7 @@ changes what an image shows, as mirroring a digit does, or makes images of a kin
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +15,9 @@ from archloom.data.batches import FLIPS
 from archloom.data.images import ImageSet
 from archloom.scores.ridge import RidgeProbe
 from archloom.training.evaluation import run_over
+from archloom.training.recipes import Recipe
 
+_FEWEST_IMAGES, _MOST_IMAGES = 512, 2048
 _THUMBNAIL = 12
 _FLIP_TOLERANCE, _CROP_TOLERANCE = 0.12, 0.25  # shares of what the probes gain over chance
 _CLASS_TOLERANCE = 0.5  # the same for a single class, such as the two arrows among forty road signs
@@ -23,7 +26,7 @@ _LEAST_SPREAD = 0.3  # of the losses in a class; a handful of images would often
 
 
 class _Features(nn.Module):
-    """What the network's last linear layer reads."""
+    """What the last linear layer to run reads, or the output if there is none."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -31,10 +34,12 @@ class _Features(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         seen: list[Tensor] = []
-        last = [layer for layer in self.network.modules() if isinstance(layer, nn.Linear)][-1]
-        with last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-            self.network(images)
-        return seen[-1]
+        with ExitStack() as hooks:
+            for layer in self.network.modules():
+                if isinstance(layer, nn.Linear):
+                    hooks.enter_context(layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])))
+            output = self.network(images)
+        return (seen[-1] if seen else output).flatten(1)
 
 
 class _Thumbnail(nn.Module):
@@ -45,6 +50,15 @@ class _Thumbnail(nn.Module):
         slopes = torch.cat([grey.diff(dim=2)[..., 1:], grey.diff(dim=3)[..., 1:, :]], 1)
         edges = F.adaptive_avg_pool2d(torch.cat([slopes, -slopes], 1).relu(), _THUMBNAIL // 2)
         return torch.cat([F.adaptive_avg_pool2d(images, _THUMBNAIL).flatten(1), edges.flatten(1)], 1)
+
+
+def allowed_augmentations(
+    recipe: Recipe, network: nn.Module, images: ImageSet, size: int, device: torch.device, seed: int
+) -> tuple[str, ...]:
+    if not recipe.tests_augmentation:
+        return recipe.augmentation
+    sample = images.sample(max(_FEWEST_IMAGES, min(5 * images.classes, _MOST_IMAGES)), seed)
+    return harmless_augmentations(network, sample, size, device, recipe.augmentation)
 
 
 def harmless_augmentations(

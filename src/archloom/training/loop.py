@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -14,29 +14,25 @@ from torch.nn import functional as F
 from archloom.data.batches import make_batch
 from archloom.data.images import ImageSet
 from archloom.errors import ArchloomError
-from archloom.nn.layers import batch_norms
+from archloom.nn.layers import DropsPaths, batch_norms
 from archloom.progress import progress_bar
+from archloom.runs.clock import Length
 from archloom.runs.result import TrainingSummary
+from archloom.training.auxiliary import WithAuxiliaryHead
 from archloom.training.checkpoints import Checkpoint, Position, holding_interrupt
 from archloom.training.device import running_fast
 from archloom.training.evaluation import calibrate_norms
-from archloom.training.optimiser import Optimiser
+from archloom.training.optimiser import Optimiser, make_optimiser
 from archloom.training.recipes import Recipe
 
 _STRETCHES = 50
 _STEPS_BETWEEN_LOOKS = 8  # reading the loss makes the host wait for a GPU
 
+Advance = Callable[[Optimiser, Position], Tensor]  # takes one step and returns its loss
+
 
 class DivergedError(ArchloomError):
     pass
-
-
-@dataclass(frozen=True)
-class Length:
-    """Training ends with whichever comes first, and the learning rate reaches zero just then."""
-
-    epochs: float | None = None
-    seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -61,20 +57,44 @@ class Trainer:
         description: str = "Training",
     ) -> TrainingSummary:
         """Train the parameters that require gradients, and leave the network ready to evaluate."""
-        with running_fast(network, self.device), torch.random.fork_rng(devices=[]):
-            optimiser = Optimiser(network, self.recipe)
-            position = checkpoint.restore(network, optimiser) if checkpoint else Position()
-            following = _start_training_mode(network)
-            self._run(network, optimiser, size, length, position, checkpoint, description)
-        calibrate_norms(network, self.images, size, self.device, following)
+        trained = network
+        if self.recipe.auxiliary_weight:
+            trained = WithAuxiliaryHead(network, size, self.images.classes)
+        droppers = [layer for layer in network.modules() if isinstance(layer, DropsPaths)]
+
+        def advance(optimiser: Optimiser, position: Position) -> Tensor:
+            for layer in droppers:
+                layer.drop_rate = self.recipe.drop_path * position.progress
+            return self.step(trained, optimiser, *self.batch(position.step, size))
+
+        position = self.fit(trained, advance, length, checkpoint, description)
+        for layer in droppers:
+            layer.drop_rate = 0
+        calibrate_norms(
+            network, self.images, size, self.device, [each for each in batch_norms(network) if each.training]
+        )
         return TrainingSummary(
-            epochs=position.step * self.batch_size / len(self.images),
+            epochs=self.epochs(position),
             seconds=position.seconds,
             trained_params=sum(each.numel() for each in network.parameters() if each.requires_grad),
             precision=str(self.precision).removeprefix("torch."),
             augmentation=list(self.augmentation),
-            losses=[round(total / steps, 4) for total, steps in position.losses.values()],
+            losses=position.mean_losses(),
         )
+
+    def fit(
+        self, network: nn.Module, advance: Advance, length: Length, checkpoint: Checkpoint | None, description: str
+    ) -> Position:
+        """Call `advance` for every step, on schedule. Supernets bring their own."""
+        with running_fast(network, self.device), torch.random.fork_rng(devices=[]):
+            optimiser = make_optimiser(network, self.recipe)
+            position = checkpoint.restore(network, optimiser) if checkpoint else Position()
+            _start_training_mode(network)
+            self._run(network, optimiser, advance, length, position, checkpoint, description)
+        return position
+
+    def epochs(self, position: Position) -> float:
+        return position.step * self.batch_size / len(self.images)
 
     def batch(self, step: int, size: int) -> tuple[Tensor, Tensor]:
         """It depends on the seed and the step alone, so a resumed training sees what an unbroken one does."""
@@ -87,19 +107,31 @@ class Trainer:
         images = make_batch(chosen, size, self.augmentation, rng)
         return images.to(self.device), torch.from_numpy(chosen.labels).to(self.device)
 
-    def step(self, network: nn.Module, optimiser: Optimiser, images: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, network: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
+        criterion = partial(F.cross_entropy, target=labels, label_smoothing=self.recipe.label_smoothing)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
-            loss = F.cross_entropy(network(images), labels, label_smoothing=self.recipe.label_smoothing)
-        loss.backward()
+            if not isinstance(network, WithAuxiliaryHead):
+                return criterion(network(images))
+            main, auxiliary = map(criterion, network(images))
+            return main + self.recipe.auxiliary_weight * auxiliary
+
+    def backpropagate(self, network: nn.Module, images: Tensor, labels: Tensor, share: float = 1) -> Tensor:
+        loss = self.loss(network, images, labels)
+        if loss.requires_grad:  # a sampled network may have no weights
+            (share * loss).backward()
+        return loss.detach()
+
+    def step(self, network: nn.Module, optimiser: Optimiser, images: Tensor, labels: Tensor) -> Tensor:
+        loss = self.backpropagate(network, images, labels)
         optimiser.step()
         optimiser.zero_grad()
-        return loss.detach()
+        return loss
 
     def _run(
         self,
         network: nn.Module,
         optimiser: Optimiser,
-        size: int,
+        advance: Advance,
         length: Length,
         position: Position,
         checkpoint: Checkpoint | None,
@@ -115,7 +147,7 @@ class Trainer:
             while position.progress < 1 and seconds > 0:
                 optimiser.set_learning_rate(self.recipe.schedule(position.progress))
                 torch.default_generator.manual_seed(self.seed * 1_000_003 + position.step)  # for dropout
-                recent.append(self.step(network, optimiser, *self.batch(position.step, size)))
+                recent.append(advance(optimiser, position))
 
                 now = time.monotonic()
                 position.step += 1
@@ -124,7 +156,7 @@ class Trainer:
                 position.progress = max(position.step / steps, by_time)
                 if position.step % _STEPS_BETWEEN_LOOKS == 0 or position.progress >= 1:
                     loss = _record_losses(recent, position)
-                    detail = f"epoch {position.step * self.batch_size / len(self.images):.1f}  loss {loss:.3f}"
+                    detail = f"epoch {self.epochs(position):.1f}  loss {loss:.3f}"
                 if checkpoint and (interrupted() or now - saved >= min(checkpoint.interval_seconds, seconds / 3)):
                     _record_losses(recent, position)
                     checkpoint.save(network, optimiser, position)
@@ -139,12 +171,11 @@ def _order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
 
 
-def _start_training_mode(network: nn.Module) -> list[nn.Module]:
-    """Frozen norms keep their statistics too. Returns the others."""
+def _start_training_mode(network: nn.Module) -> None:
+    """Frozen norms keep their statistics too."""
     network.train()
     for norm in batch_norms(network):
         norm.train(norm.weight is None or norm.weight.requires_grad)
-    return [norm for norm in batch_norms(network) if norm.training]
 
 
 def _record_losses(recent: list[Tensor], position: Position) -> float:

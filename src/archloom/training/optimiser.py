@@ -1,4 +1,4 @@
-"""Muon for the hidden weight matrices and AdamW for the rest, with a learning rate to suit each tensor."""
+"""Muon for the hidden weight matrices and AdamW for the rest; or the papers' SGD."""
 
 import math
 from collections import defaultdict
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from archloom.training.recipes import Recipe
 
+_SGD_MOMENTUM, _LARGEST_GRADIENT_NORM = 0.9, 5.0
 _MOMENTUM = 0.85
 _MUON_SHARE = 0.5  # of the learning rate; all of a Muon step is useful, where much of Adam's cancels out
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Jordan et al., 2024
@@ -17,12 +18,37 @@ _LEAST_SCALE, _VECTOR_SCALE = 1 / 64, 1 / 8
 _LARGEST_MUON_SIDE = 512  # of a matrix's shorter side, which the cost of orthogonalising grows with
 
 
-class Optimiser(torch.optim.AdamW):
+class Optimiser(torch.optim.Optimizer):
+    """Parameters without a gradient, such as those of options that were not sampled, are left alone."""
+
+    def set_learning_rate(self, share_of_peak: float) -> None:
+        for group in self.param_groups:
+            group["lr"] = group["peak_lr"] * share_of_peak
+
+
+def make_optimiser(network: nn.Module, recipe: Recipe) -> Optimiser:
+    return (_ClippedSgd if recipe.optimiser == "sgd" else _RelativeAdamW)(network, recipe)
+
+
+class _ClippedSgd(Optimiser, torch.optim.SGD):
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+        group = {
+            "params": [each for each in network.parameters() if each.requires_grad],
+            "peak_lr": recipe.learning_rate,
+        }
+        torch.optim.SGD.__init__(self, [group], momentum=_SGD_MOMENTUM, weight_decay=recipe.weight_decay, foreach=True)
+
+    def step(self, closure: Any = None) -> Any:
+        nn.utils.clip_grad_norm_(self.param_groups[0]["params"], _LARGEST_GRADIENT_NORM, foreach=True)
+        return super().step(closure)
+
+
+class _RelativeAdamW(Optimiser, torch.optim.AdamW):
     """Donors were trained to very different weight sizes, so each tensor's rate is a share of its own size."""
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         parameters = list(network.parameters())
-        last_matrix = [each for each in parameters if each.dim() > 1][-1]
+        last_matrix = next((each for each in reversed(parameters) if each.dim() > 1), None)
         groups = defaultdict(list)
         for position, parameter in enumerate(parameters):
             if not parameter.requires_grad:
@@ -30,7 +56,7 @@ class Optimiser(torch.optim.AdamW):
             is_matrix = parameter.dim() > 1
             scale = max(_LEAST_SCALE, float(parameter.detach().square().mean().sqrt())) if is_matrix else _VECTOR_SCALE
             scale *= recipe.first_layer_share + (1 - recipe.first_layer_share) * position / len(parameters)
-            muon = recipe.muon and parameter is not last_matrix and _suits_muon(parameter)
+            muon = recipe.optimiser == "muon" and parameter is not last_matrix and _suits_muon(parameter)
             # Rounding the rates leaves few groups, and each group is one fused call.
             groups[round(2 * math.log2(scale * (_MUON_SHARE if muon else 1))) / 2, is_matrix, muon].append(parameter)
         settings = [
@@ -42,11 +68,7 @@ class Optimiser(torch.optim.AdamW):
             }
             for (power, is_matrix, muon), members in groups.items()
         ]
-        super().__init__(settings, betas=(0.9, 0.99), fused=True)
-
-    def set_learning_rate(self, share_of_peak: float) -> None:
-        for group in self.param_groups:
-            group["lr"] = group["peak_lr"] * share_of_peak
+        torch.optim.AdamW.__init__(self, settings, betas=(0.9, 0.99), fused=True)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

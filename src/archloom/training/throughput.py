@@ -13,7 +13,7 @@ from archloom.data.images import ImageSet
 from archloom.runs.clock import Clock
 from archloom.training.device import running_fast
 from archloom.training.loop import Trainer
-from archloom.training.optimiser import Optimiser
+from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FINE_TUNING
 
 _REFERENCE = "mobilenetv3_small_100"
@@ -48,7 +48,7 @@ def measure_throughput(
     """
     size = 64 if device.type == "cpu" else 224
     network = timm.create_model(_REFERENCE, num_classes=images.classes)
-    work, optimiser = count_network(network, size).work, Optimiser(network, FINE_TUNING)
+    work, optimiser = count_network(network, size).work, make_optimiser(network, FINE_TUNING)
     speeds = {}
     with (
         numba.core.event.install_timer("numba:compile", lambda seconds: clock.add(-seconds)),

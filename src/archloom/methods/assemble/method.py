@@ -15,13 +15,15 @@ from archloom.methods.assemble.search import Search, survey_order
 from archloom.methods.assemble.settings import AssembleSettings
 from archloom.methods.assemble.space import WORK, Route, Space
 from archloom.methods.assemble.zoo import load_zoo, unit_tables
-from archloom.methods.contract import Proposal, Proposals, Task
+from archloom.methods.contract import Method, Proposal, Proposals, Task
 from archloom.networks.architecture import Architecture
 from archloom.networks.assembly import Assembly
-from archloom.networks.donors import Donor, load_donor
+from archloom.networks.donors import Donor
 from archloom.progress import progress_bar
+from archloom.training.checkpoints import Checkpoint
 from archloom.training.device import keeping_freed_memory
 from archloom.training.evaluation import calibrate_norms
+from archloom.training.recipes import FINE_TUNING
 
 _SIZES = (32, 48, 64, 80, 96, 128, 160, 192, 224)
 _MOST_ENLARGEMENT = 4
@@ -31,9 +33,9 @@ _PASSES_WANTED = 60
 _PROPOSALS = 60
 
 
-class BlockAssembly:
+class BlockAssembly(Method):
     name = "assemble"
-    pretrained = True
+    recipe = FINE_TUNING
     _whole_only = False
 
     def __init__(self, task: Task, settings: AssembleSettings) -> None:
@@ -65,20 +67,19 @@ class BlockAssembly:
         # With only a few images a class, a probe prefers wide, shallow features that fine-tuning cannot improve.
         for_the_classes = min(_PROBE_IMAGES_PER_CLASS * task.images.classes, 2 * _MOST_PROBE_IMAGES)
         count = max(min(int(images), _MOST_PROBE_IMAGES), _FEWEST_PROBE_IMAGES, for_the_classes)
-        return Scorer(self.donors, task.images.sample(count, task.seed), task.device)
+        return Scorer(
+            self.donors, task.images.sample(task.remember("probe_images", lambda: count), task.seed), task.device
+        )
 
     def smallest(self) -> Cost:
         return self.space.cost(self.space.smallest())
-
-    def least_work(self) -> float:
-        return self.space.cost_vector(self.space.smallest())[WORK]
 
     def largest_stock_models(self) -> list[Proposal]:
         longest = sorted(survey_order(self.space), key=lambda route: route.size)
         whole = {route.last.donor: route for route in longest if self.space.output_shape(route).layout == "vector"}
         return [Proposal(self.describe(route), None, self.space.cost(route)) for route in whole.values()]
 
-    def propose(self) -> Proposals:
+    def propose(self, checkpoint: Checkpoint | None = None) -> Proposals:
         task, space, scorer = self.task, self.space, self.scorer
         with keeping_freed_memory(), progress_bar("Searching") as update:
             search = Search(space, scorer, task.seed, task.search_seconds, self.settings.passes, update)
@@ -105,11 +106,7 @@ class BlockAssembly:
 
     def initialise(self, architecture: Architecture) -> nn.Module:
         assert isinstance(architecture, Assembly)
-        scorer = self.scorer
-        for record in architecture.donors:
-            if record.name not in self.donors:  # a resumed run has less time, and so a smaller default zoo
-                self.donors[record.name] = load_donor(record.name, downloading=self.task.clock.paused)
-        return initialise_assembly(architecture, self.donors, scorer, self.task, self.settings)
+        return initialise_assembly(architecture, self.donors, self.scorer, self.task, self.settings)
 
 
 class WholeModels(BlockAssembly):

@@ -77,7 +77,8 @@ class Space:
 
     def cost(self, route: Route) -> Cost:
         vector = self.cost_vector(route)
-        return Cost(int(vector[PARAMS]), int(vector[MACS]), float(vector[LATENCY]) if self._timed else None)
+        latency_ms = float(vector[LATENCY]) if self._timed else None
+        return Cost(int(vector[PARAMS]), int(vector[MACS]), latency_ms, int(vector[WORK]))
 
     def smallest(self) -> Route:
         """Of each donor's shortest route, the one that goes least over the hard limits, and then the cheapest."""

@@ -1,0 +1,121 @@
+"""What every selection of a supernet would cost, from one pass through it."""
+
+from collections import defaultdict
+from contextlib import ExitStack
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+from torch import Tensor, nn
+
+from archloom.cost.budget import LATENCY_MARGIN, Budget, Cost
+from archloom.cost.measure import MACS_PER_ACTIVATION, counting_macs, measure_cost
+from archloom.nn.choice import Choice, Choices, Selection, Zero
+
+PARAMS, MACS, LATENCY, WORK = range(4)  # a cost vector
+_WRITTEN, _DEPTHWISE_MACS, _PASSED, _LAYERS = range(2, 6)  # what is counted, after parameters and MACs
+_FREE_IN_THE_EXPORT = (nn.Identity, nn.BatchNorm2d, nn.Flatten, Zero)
+_TIMED_SAMPLES = 4
+
+Conditions = tuple[int, ...]  # the options that a part of the network lies within, as flat indices
+
+
+class ChoiceCosts:
+    """The counts are those of every active option. Latency is a linear fit to a few exported selections."""
+
+    def __init__(self, choices: Choices, size: int) -> None:
+        self.choices, self.size = choices, size
+        terms = _count_by_conditions(choices, size)
+        always, deepest = choices.offered.size, max(map(len, terms))
+        self._conditions = np.array([each + (always,) * (deepest - len(each)) for each in terms])
+        self._features = np.stack(list(terms.values()))
+        self._ms: np.ndarray | None = None
+
+    def _total(self, chances: np.ndarray) -> np.ndarray:
+        return np.append(chances, 1)[self._conditions].prod(1) @ self._features
+
+    def expected(self, chances: np.ndarray) -> np.ndarray:
+        """For a table of how likely each option is to be active."""
+        total = self._total(chances)
+        latency = 0 if self._ms is None else total @ self._ms
+        return np.array([total[PARAMS], total[MACS], latency, total[MACS] + MACS_PER_ACTIVATION * total[_WRITTEN]])
+
+    def vector(self, selection: Selection) -> np.ndarray:
+        return self.expected(self.choices.indicate(selection))
+
+    def cost(self, selection: Selection) -> Cost:
+        params, macs, latency, work = self.vector(selection)
+        return Cost(round(params), round(macs), None if self._ms is None else float(latency), round(work))
+
+    def prices(self) -> np.ndarray:
+        """What each option adds to each cost when the others are equally likely: names × options × costs."""
+        uniform = self.choices.offered / self.choices.offered.sum(1, keepdims=True)
+        steps = np.eye(uniform.size).reshape(-1, *uniform.shape)
+        added = np.stack([self.expected(uniform + step) for step in steps]) - self.expected(uniform)
+        return added.reshape(*uniform.shape, -1)
+
+    def fit_latency(self, cheapest: Selection, others: list[Selection]) -> None:
+        """Times the cheapest selection and a few of the others. The cheapest is fitted best, as refusals rest on it."""
+        samples = list(dict.fromkeys([cheapest, *others]))[: 1 + _TIMED_SAMPLES]
+        measured = np.array([measure_cost(self.choices.freeze(each), self.size).latency_ms for each in samples])
+        relative = np.stack([self._total(self.choices.indicate(each)) for each in samples]) / measured[:, None]
+        weights, scale = np.r_[10, np.ones(len(samples) - 1)], relative.max(0) + 1e-9
+        # With so few samples, a slight pull towards equal parts keeps one feature from explaining everything.
+        pull = 0.05 * np.eye(len(scale))
+        system = np.vstack([relative / scale * weights[:, None], pull])
+        self._ms = nnls(system, np.r_[weights, pull.sum(1) / len(scale)])[0] / scale
+
+
+def limits(budget: Budget) -> np.ndarray:
+    """The budget as a cost vector."""
+    latency = budget.latency_ms and budget.latency_ms * LATENCY_MARGIN
+    return np.array([limit or np.inf for limit in (budget.params, budget.macs, latency, None)])
+
+
+@torch.no_grad()
+def _count_by_conditions(choices: Choices, size: int) -> dict[Conditions, np.ndarray]:
+    terms = defaultdict[Conditions, np.ndarray](lambda: np.zeros(_LAYERS + 1))
+    within: list[int] = []
+    seen: set[tuple[Conditions, Tensor]] = set()
+    counted = 0
+
+    def settle() -> np.ndarray:
+        nonlocal counted
+        term, now = terms[tuple(sorted(set(within)))], macs()
+        term[MACS], counted = term[MACS] + now - counted, now
+        return term
+
+    def count(layer: nn.Module, _: object, output: object) -> None:
+        term = settle()
+        for parameter in layer.parameters(recurse=False):
+            term[PARAMS] += parameter.numel() * ((tuple(within), parameter) not in seen)
+            seen.add((tuple(within), parameter))
+        if isinstance(output, Tensor) and not any(layer.children()) and not isinstance(layer, _FREE_IN_THE_EXPORT):
+            term[_WRITTEN if isinstance(layer, nn.Conv2d | nn.Linear) else _PASSED] += output.numel()
+            term[_LAYERS] += 1
+            if isinstance(layer, nn.Conv2d) and layer.groups > 1:
+                term[_DEPTHWISE_MACS] += output.numel() * layer.weight[0].numel()
+
+    def counting_outputs(choice: Choice, first: int) -> object:
+        def outputs(*inputs: object, **named: object) -> list[Tensor]:
+            results = []
+            for index, option in enumerate(choice.options):
+                settle()
+                within.append(first + index)
+                results.append(option(*inputs, **named))
+                within.pop()
+            return results
+
+        return outputs
+
+    network = choices.network.eval()
+    choices.select(choices.everything)
+    with ExitStack() as undo, counting_macs() as macs:
+        for layer in network.modules():
+            undo.enter_context(layer.register_forward_hook(count))
+            if isinstance(layer, Choice):
+                first = choices.names.index(layer.name) * choices.offered.shape[1]
+                vars(layer)["outputs"] = counting_outputs(layer, first)
+                undo.callback(vars(layer).pop, "outputs")
+        network(torch.zeros(1, 3, size, size, device=next(network.parameters()).device))
+    return terms

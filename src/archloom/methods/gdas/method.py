@@ -1,0 +1,87 @@
+"""GDAS as a method of the pipeline."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from archloom.cost.budget import Cost
+from archloom.methods.contract import Method, Proposals, Task
+from archloom.methods.gdas.search import Search
+from archloom.methods.gdas.settings import GdasSettings
+from archloom.methods.gdas.spaces import DartsSpace, Nb201Space, OwnSpace, Space
+from archloom.methods.gdas.steering import Steering
+from archloom.networks.architecture import Architecture
+from archloom.networks.custom import OwnNetwork
+from archloom.networks.families import build_network
+from archloom.nn.choice import Choices, Selection
+from archloom.runs.clock import Length
+from archloom.training.checkpoints import Checkpoint
+from archloom.training.recipes import FROM_SCRATCH, RECIPES
+
+_FINALISTS = 3
+_MOST_EPOCHS = 250
+_CLOSING_SECONDS, _CLOSING_SHARE = 8, 0.25  # to read the result and fit its skeleton; whichever is less
+
+
+class Gdas(Method):
+    name = "gdas"
+
+    def __init__(self, task: Task, settings: GdasSettings, space: str | OwnNetwork) -> None:
+        self._task, self._own_space = task, None if isinstance(space, str) else space.space
+        self._settings = settings = settings.for_space(space if isinstance(space, str) else None)
+        self._space: Space
+        if isinstance(space, str):
+            self._space = (Nb201Space if space == "nb201" else DartsSpace)(space, task, settings)
+        else:
+            self._space = OwnSpace(space)
+        self.recipe = RECIPES["gdas-cifar"] if settings.preset and type(self._space) is DartsSpace else FROM_SCRATCH
+
+    @cached_property
+    def _steering(self) -> Steering:
+        least = self._settings.least_spent
+        return Steering(self._space, self._task.budget, self._space.least_spent if least is None else least)
+
+    def smallest(self) -> Cost:
+        return self._space.smallest(self._steering.cheapest).estimate
+
+    def propose(self, checkpoint: Checkpoint | None = None) -> Proposals:
+        task, settings, steering = self._task, self._settings, self._steering
+        task.search_left()  # starts the search's clock
+        torch.default_generator.manual_seed(task.seed)
+        choices, size = self._space.supernet()
+        trainer = task.supernet_trainer(task.images, RECIPES[settings.search_recipe], choices.network, size)
+        search = Search(choices, size, trainer, settings, steering.steer)
+        left = task.search_left()
+        seconds = None if left is None else left - min(_CLOSING_SECONDS, _CLOSING_SHARE * left)
+        position = search.run(Length(settings.search_epochs or task.epochs or _MOST_EPOCHS, seconds), checkpoint)
+
+        selections = steering.most_likely(search.logits, _FINALISTS, task.seed)
+        # Should every estimate prove too low, the pipeline can still fall back on the cheapest network.
+        proposals = [*self._space.propose(selections), self._space.smallest(steering.cheapest)]
+        record = {
+            "gradient": settings.gradient,
+            "steps": position.step,
+            "epochs": round(search.for_weights.epochs(position), 2),
+            "losses": position.mean_losses(),
+            "choices": _describe_choices(choices, search.history, selections[0]),
+        }
+        return Proposals(list({each.architecture.model_dump_json(): each for each in proposals}.values()), record)
+
+    def initialise(self, architecture: Architecture) -> nn.Module:
+        return build_network(architecture, self._own_space)
+
+
+def _describe_choices(choices: Choices, history: np.ndarray, chosen: Selection) -> dict[str, Any]:
+    described = {}
+    for position, (name, labels) in enumerate(zip(choices.names, choices.labels, strict=True)):
+        final, active = history[-1, position, : len(labels)], list(chosen[position])
+        described[name] = {
+            "chosen": labels[active[0]] if active else None,
+            # Over the best rival; below zero where a limit or a rule passed over the likeliest option.
+            "margin": round(float(final[active[0]] - np.delete(final, active).max(initial=0)), 4) if active else None,
+            "probabilities": {label: history[:, position, at].round(4).tolist() for at, label in enumerate(labels)},
+        }
+    return described

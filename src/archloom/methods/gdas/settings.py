@@ -1,0 +1,38 @@
+"""The [gdas] table of a settings file."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from archloom.storage import Value
+from archloom.training.settings import RecipeName
+
+GDAS_SPACES = ("darts", "darts-frc", "nb201")
+
+
+class GdasSettings(Value):
+    """None stands for a value that follows the images, the limits and the time."""
+
+    preset: Literal["paper"] | None = None
+    width: int | None = Field(default=None, ge=4, le=512)
+    depth: int | None = Field(default=None, ge=1, le=32)
+    search_width: int | None = Field(default=None, ge=4, le=512)
+    search_depth: int | None = Field(default=None, ge=1, le=32)
+    search_size: int | None = Field(default=None, ge=8, le=1024)
+    search_epochs: float | None = Field(default=None, gt=0)
+    search_recipe: RecipeName = "supernet"
+    gradient: Literal["selected", "offset"] = "selected"
+    temperature: tuple[float, float] = (10, 0.1)
+    logit_rate: float | None = Field(default=None, gt=0)
+    warm_up: float = Field(default=0.15, ge=0, lt=1)
+    least_spent: float | None = Field(default=None, ge=0, le=1)
+
+    def for_space(self, space: str | None) -> "GdasSettings":
+        """With the preset filled in wherever nothing else was given."""
+        if self.preset is None:
+            return self
+        paper = {"search_recipe": "gdas-search", "search_epochs": 250, "logit_rate": 3e-4, "warm_up": 0}
+        paper |= {"least_spent": 0, "gradient": "offset" if space == "nb201" else "selected"}
+        if space in GDAS_SPACES:
+            paper |= {"search_width": 16, "search_depth": 5 if space == "nb201" else 2, "search_size": 32}
+        return self.replace(**{name: value for name, value in paper.items() if name not in self.model_fields_set})

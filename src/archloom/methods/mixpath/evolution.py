@@ -1,0 +1,152 @@
+"""Searching the trained supernet: NSGA-II, and random search as its baseline."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from pymoo.algorithms.moo.nsga2 import NSGA2
+from pymoo.config import Config
+from pymoo.core.mutation import Mutation
+from pymoo.core.problem import Problem
+from pymoo.core.termination import NoTermination
+from pymoo.operators.crossover.pntx import SinglePointCrossover
+from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
+
+from archloom.cost.budget import Budget
+from archloom.cost.choices import MACS, WORK, ChoiceCosts, limits
+from archloom.methods.mixpath.sampling import Sets
+from archloom.nn.choice import Selection
+
+POPULATION, _CHILDREN = 16, 8
+_PATIENCE = 200  # draws in a row that bring nothing new, after which the space is taken to be exhausted
+
+Config.warnings["not_compiled"] = False  # it would print to stdout
+
+
+class Region:
+    """The sub-networks that fit the limits. A genome holds, for each choice, the position of one of its sets."""
+
+    def __init__(self, sets: Sets, costs: ChoiceCosts, budget: Budget) -> None:
+        self.sets, self.costs, self._limits = sets, costs, limits(budget)
+        self.lengths = np.array([len(each) for each in sets])
+        limited = np.flatnonzero(np.isfinite(self._limits))
+        self.objectives = limited if limited.size else np.array([MACS])
+        self.cheapest = self._cheapest(np.eye(len(self._limits))[WORK])
+        if budget.latency_ms is not None:
+            rng = np.random.default_rng(0)
+            others = [
+                self.selection(each) for each in (self.lengths - 1, *rng.integers(self.lengths, size=(9, len(sets))))
+            ]
+            costs.fit_latency(self.selection(self.cheapest), others)
+        if limited.size:
+            self.cheapest = self._cheapest(1 / self._limits)
+
+    def _cheapest(self, weights: np.ndarray) -> np.ndarray:
+        prices = self.costs.prices() @ weights
+        return np.array(
+            [
+                np.argmin([row[list(active)].sum() for active in sets])
+                for row, sets in zip(prices, self.sets, strict=True)
+            ]
+        )
+
+    def selection(self, genome: np.ndarray) -> Selection:
+        return tuple(sets[int(gene)] for sets, gene in zip(self.sets, genome, strict=True))
+
+    def fits(self, genome: np.ndarray) -> bool:
+        return bool((self.costs.vector(self.selection(genome)) <= self._limits).all())
+
+    def shrunk(self, genome: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """With choices made cheapest, in random order, until it fits."""
+        genome = genome.copy()
+        for position in rng.permutation(len(genome)):
+            if self.fits(genome):
+                break
+            genome[position] = self.cheapest[position]
+        return genome
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """Half the draws lean towards the cheapest network, or nearly all would have the average cost."""
+        leaning = rng.random(len(self.lengths)) < rng.uniform(-1, 1)
+        return self.shrunk(np.where(leaning, self.cheapest, rng.integers(self.lengths)), rng)
+
+    def goals(self, selection: Selection, score: float) -> np.ndarray:
+        """To minimise."""
+        return np.r_[-score, self.costs.vector(selection)[self.objectives]]
+
+    def front(self, scores: dict[Selection, float]) -> list[Selection]:
+        """Those that no other beats in accuracy and every limited cost, the most accurate first."""
+        scored, goals = list(scores), np.stack([self.goals(*each) for each in scores.items()])
+        best = NonDominatedSorting().do(goals, only_non_dominated_front=True)
+        return sorted((scored[index] for index in best), key=lambda selection: -scores[selection])
+
+
+Score = Callable[[Selection], float]
+
+
+def _new_ones(region: Region, propose: Callable[[], np.ndarray], seen: set[Selection]) -> Iterator[np.ndarray]:
+    misses = 0
+    while misses < _PATIENCE:
+        genome = propose()
+        misses += 1
+        if region.selection(genome) not in seen:
+            seen.add(region.selection(genome))
+            misses = 0
+            yield genome
+
+
+def random_search(region: Region, score: Score, seed: int) -> Iterator[tuple[Selection, float]]:
+    """Yields each new network with its score, for as long as it is asked."""
+    rng = np.random.default_rng(seed)
+    for genome in _new_ones(region, lambda: region.draw(rng), set()):
+        yield region.selection(genome), score(region.selection(genome))
+
+
+class _FittingMutation(Mutation):
+    """Redraws one gene on average, and shrinks the child to the limits, so that nothing is scored in vain."""
+
+    def __init__(self, region: Region, rng: np.random.Generator, seen: set[Selection]) -> None:
+        super().__init__()
+        self._region, self._rng, self._seen = region, rng, seen
+
+    def _do(self, problem: Problem, genomes: np.ndarray, **_: Any) -> np.ndarray:
+        return np.stack([self._mutant(genome) for genome in genomes])
+
+    def _mutant(self, genome: np.ndarray) -> np.ndarray:
+        region, rng = self._region, self._rng
+        for attempt in range(1, len(genome) + 4):
+            redrawn = rng.random(len(genome)) < attempt / len(genome)
+            mutant = region.shrunk(np.where(redrawn, rng.integers(region.lengths), genome), rng)
+            if region.selection(mutant) not in self._seen:
+                break
+        return mutant
+
+
+def nsga2(region: Region, score: Score, seed: int) -> Iterator[tuple[Selection, float]]:
+    """Yields each new network with its score, for as long as it is asked."""
+    rng, seen = np.random.default_rng(seed), set[Selection]()
+    founders = [
+        genome for _, genome in zip(range(POPULATION), _new_ones(region, lambda: region.draw(rng), set()), strict=False)
+    ]
+    if len(founders) < POPULATION or len(region.lengths) < 2:  # nothing to cross
+        yield from random_search(region, score, seed)
+        return
+    algorithm = NSGA2(
+        POPULATION,
+        np.stack(founders),
+        crossover=SinglePointCrossover(),  # a child keeps a parent's first stages, whose outputs are cached
+        mutation=_FittingMutation(region, rng, seen),
+        n_offsprings=_CHILDREN,
+    )
+    problem = Problem(n_var=len(region.lengths), n_obj=1 + len(region.objectives), xl=0, xu=region.lengths - 1)
+    algorithm.setup(problem, termination=NoTermination(), seed=seed)
+    barren = 0
+    while barren < _PATIENCE // _CHILDREN and (generation := algorithm.ask()) is not None:
+        selections = [region.selection(genome) for genome in generation.get("X")]
+        barren += 1
+        for selection in sorted(set(selections) - seen):
+            seen.add(selection)
+            barren = 0
+            yield selection, score(selection)
+        generation.set("F", np.stack([region.goals(selection, score(selection)) for selection in selections]))
+        algorithm.tell(infills=generation)

@@ -1,0 +1,197 @@
+"""MixPath as a method of the pipeline."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from archloom.cost.budget import Cost
+from archloom.cost.choices import ChoiceCosts
+from archloom.data.batches import make_batch
+from archloom.errors import ArchloomError
+from archloom.methods.contract import Method, Proposal, Proposals, Task
+from archloom.methods.mixpath.diagnosis import norm_ratios, path_features
+from archloom.methods.mixpath.evolution import POPULATION, Region, nsga2, random_search
+from archloom.methods.mixpath.sampling import Sampler
+from archloom.methods.mixpath.scorer import Scorer
+from archloom.methods.mixpath.settings import MixPathSettings
+from archloom.methods.mixpath.spaces import fitted_skeleton, ladder
+from archloom.methods.mixpath.supernet import Supernet, SupernetRecord
+from archloom.networks.architecture import Architecture
+from archloom.networks.custom import Custom, OwnNetwork
+from archloom.networks.families import build_network
+from archloom.networks.paths.architecture import MultiPath
+from archloom.nn.choice import Selection
+from archloom.progress import progress_bar
+from archloom.runs.clock import Length
+from archloom.training.checkpoints import Checkpoint
+from archloom.training.evaluation import calibrate_norms
+from archloom.training.recipes import FROM_SCRATCH, RECIPES
+
+_TRAINING_SHARE, _SEARCHING_SHARE = 0.72, 0.96  # of the search's time, by when each ends
+_MOST_EPOCHS = 200
+_HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_SCORED = 0.15, 2048, 256
+_CALIBRATION_IMAGES, _DIAGNOSIS_IMAGES = 128, 8
+_EVALUATIONS_WANTED, _UNTIMED_EVALUATIONS, _MOST_EVALUATIONS = 100, 64, 2000
+_PROPOSALS = 40
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Where this run keeps its supernet, and where an earlier run's is."""
+
+    path: Path | None
+    data_digest: str
+    earlier: Path | None = None
+
+
+class MixPath(Method):
+    name = "mixpath"
+    recipe = FROM_SCRATCH
+
+    def __init__(self, task: Task, settings: MixPathSettings, space: str | OwnNetwork, storage: Storage) -> None:
+        self._task, self._settings, self._storage = task, settings, storage
+        self._own_space = None if isinstance(space, str) else space.space
+        self._source: MultiPath | OwnNetwork
+        self._record: SupernetRecord | None = None
+        self._stored = storage.path if storage.path and storage.path.is_file() else storage.earlier
+        if self._stored:
+            self._record = SupernetRecord.of(self._stored)
+            if self._record.data_digest != storage.data_digest:
+                raise ArchloomError(
+                    f"The supernet in {self._stored.parent} was trained on other images, which may include test "
+                    "images of these. Give the same data, or leave out --from."
+                )
+            _refuse_contradictions(self._record, self._stored.parent, task, settings, space)
+        if not isinstance(space, str):
+            self._source = space
+        elif self._record:
+            self._source = MultiPath.model_validate(self._record.architecture)
+        else:
+            rungs = ladder(space, task, settings)
+            self._source = rungs[task.remember("skeleton", lambda: rungs.index(fitted_skeleton(rungs, task)))]
+        # The same for every seed, so that a later search scores on images that the supernet has not seen.
+        self.held_out = task.images.sample(min(max(2, int(_HELD_OUT_SHARE * len(task.images))), _MOST_HELD_OUT), seed=0)
+        self.images = task.images[~np.isin(task.images.rows, self.held_out.rows)]
+
+    @cached_property
+    def supernet(self) -> Supernet:
+        torch.default_generator.manual_seed(self._task.seed)
+        norm = self._record.norm if self._record else self._settings.norm
+        one_per_slot = isinstance(self._source, MultiPath) and self._source.space == "nb101"
+        supernet = Supernet(self._source.choices(), self._source.size, norm, one_per_slot)
+        if self._stored:
+            supernet.load(self._stored)
+        return supernet
+
+    @cached_property
+    def region(self) -> Region:
+        return Region(self.supernet.sets, ChoiceCosts(self._source.choices(), self._source.size), self._task.budget)
+
+    def smallest(self) -> Cost:
+        return self.region.costs.cost(self.region.selection(self.region.cheapest))
+
+    def propose(self, checkpoint: Checkpoint | None = None) -> Proposals:
+        self._task.search_left()  # starts the search's clock
+        record = self._record or self.train_supernet(checkpoint)
+        if self._storage.path and not self._storage.path.is_file():
+            self.supernet.save(self._storage.path, record)
+        region, scorer = self.region, self.scorer()
+        scores = self._search(scorer)
+        front = region.front(scores)
+        cheapest = region.selection(region.cheapest)  # to fall back on, should every estimate prove too low
+        ranked = [*dict.fromkeys([*front, *sorted(scores, key=lambda each: -scores[each])])][:_PROPOSALS]
+        proposals = [self._proposal(each, scores.get(each)) for each in dict.fromkeys([*ranked, cheapest])]
+        images = make_batch(self.held_out[:_DIAGNOSIS_IMAGES], self.supernet.size).to(self._task.device)
+        found: dict[str, Any] = {
+            "supernet": {"epochs": record.epochs, "losses": record.losses, "reused": bool(self._storage.earlier)},
+            "held_out_images": min(len(self.held_out), self._scored_images()),
+            "scored": [
+                {"score": round(score, 4), "on_front": each in front, **region.costs.cost(each).limited()}
+                for each, score in scores.items()
+            ],
+            "random_draws": POPULATION if self._settings.strategy == "nsga2" else len(scores),  # the first of those
+            "norm_ratios": norm_ratios(self.supernet),
+            "path_features": path_features(self.supernet, front[0], images),
+        }
+        return Proposals(proposals, found)
+
+    def train_supernet(self, checkpoint: Checkpoint | None = None) -> SupernetRecord:
+        task, settings, supernet = self._task, self._settings, self.supernet
+        trainer = task.supernet_trainer(self.images, RECIPES[settings.search_recipe], supernet.network, supernet.size)
+        length = Length(settings.search_epochs or task.epochs or _MOST_EPOCHS, task.search_left(_TRAINING_SHARE))
+        position = supernet.train(trainer, Sampler(settings.sampler, supernet.sets), length, checkpoint)
+        self._record = SupernetRecord(
+            architecture=self._source.deciding({}).model_dump(mode="json"),
+            norm=settings.norm,
+            data_digest=self._storage.data_digest,
+            epochs=round(trainer.epochs(position), 2),
+            losses=position.mean_losses(),
+        )
+        return self._record
+
+    def _scored_images(self) -> int:
+        """As many as leave time for a useful number of evaluations."""
+        task, left = self._task, self._task.search_left(_SEARCHING_SHARE)
+        if left is None:
+            return _MOST_HELD_OUT
+        work = self.region.costs.cost(self.region.selection(self.region.draw(np.random.default_rng(0)))).work
+        affordable = left / task.throughput.forward_seconds(work, _EVALUATIONS_WANTED) - _CALIBRATION_IMAGES
+        return task.remember("scored_images", lambda: int(max(affordable, _FEWEST_SCORED)))
+
+    def scorer(self, calibrated: bool = True) -> Scorer:
+        calibration = self.images.sample(_CALIBRATION_IMAGES, seed=0) if calibrated else None
+        return Scorer(self.supernet, calibration, self.held_out.sample(self._scored_images(), 0), self._task.device)
+
+    def _search(self, scorer: Scorer) -> dict[Selection, float]:
+        task, settings, scores = self._task, self._settings, {}
+        seconds = task.search_left(_SEARCHING_SHARE)
+        most = settings.evaluations or (_UNTIMED_EVALUATIONS if seconds is None else _MOST_EVALUATIONS)
+        strategy = nsga2 if settings.strategy == "nsga2" else random_search
+        with scorer.running(), progress_bar("Searching the supernet") as update:
+            for selection, score in itertools.islice(strategy(self.region, scorer.score, task.seed), most):
+                scores[selection] = score
+                left = task.search_left(_SEARCHING_SHARE)
+                if left is not None and left <= 0:
+                    break
+                update(max(len(scores) / most, 1 - left / seconds if left and seconds else 0), f"{len(scores)} scored")
+        return scores
+
+    def _proposal(self, selection: Selection, score: float | None) -> Proposal:
+        architecture = self._source.deciding(self.supernet.choices.decisions(selection))
+        return Proposal(architecture, score and max(0, round(score, 4)), self.region.costs.cost(selection))
+
+    def initialise(self, architecture: Architecture) -> nn.Module:
+        assert isinstance(architecture, MultiPath | Custom)
+        if self._settings.start == "scratch":
+            return build_network(architecture, self._own_space)
+        choices = self.supernet.choices
+        network = choices.freeze(choices.selection(architecture.decisions))
+        calibrate_norms(network, self.images, architecture.size, self._task.device)
+        return network
+
+
+def _refuse_contradictions(
+    record: SupernetRecord, run: Path, task: Task, settings: MixPathSettings, space: str | OwnNetwork
+) -> None:
+    stored = {**record.architecture, "norm": record.norm}
+    if (stored["family"] == "custom") != isinstance(space, OwnNetwork):
+        raise ArchloomError(f"The supernet in {run} is from the space {stored['space']}. Give that space too.")
+    asked = {
+        "space": space if isinstance(space, str) else None,
+        "size": task.size if isinstance(space, str) else space.size,
+        "norm": settings.norm if "norm" in settings.model_fields_set else None,
+        "width": settings.width,
+        "depth": settings.depth,
+        "most": settings.paths,
+    }
+    for name, value in asked.items():
+        if value and stored.get(name, value) != value:
+            raise ArchloomError(
+                f"The supernet in {run} has {name} {stored[name]}, not {value}. Leave that setting out."
+            )

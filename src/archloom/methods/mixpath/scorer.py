@@ -1,0 +1,108 @@
+"""Scoring sub-networks with the supernet's weights: the inner loop of the search."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from archloom.data.batches import in_batches, make_batch
+from archloom.data.images import ImageSet
+from archloom.methods.mixpath.supernet import Supernet
+from archloom.nn.choice import Choice, Selection, ShadowNorm
+from archloom.nn.layers import batch_norms
+from archloom.training.device import running_fast
+from archloom.training.evaluation import averaging_norms
+
+_BATCH = 64
+_CACHE_BYTES = 1 << 30
+_TIE_BREAK = 1e-6  # of the loss
+
+
+@dataclass(frozen=True)
+class _Activations:
+    calibration: list[Tensor]
+    held_out: list[Tensor]
+
+    @property
+    def bytes(self) -> int:
+        return sum(each.nbytes for each in (*self.calibration, *self.held_out))
+
+
+class Scorer:
+    """Accuracy on held-out images, after the norms are reset and averaged over training images.
+
+    A plain `nn.Sequential` is run stage by stage, and a stage whose decisions so far have been seen is not run again.
+    """
+
+    def __init__(
+        self, supernet: Supernet, calibration: ImageSet | None, held_out: ImageSet, device: torch.device
+    ) -> None:
+        """Without `calibration`, the norms keep their statistics from training."""
+        self._choices, self._device = supernet.choices, device
+        network = supernet.network
+        self._stages = list(network) if type(network) is nn.Sequential else [network]
+        self._norms = [batch_norms(stage) if calibration else [] for stage in self._stages]
+        self._decided_by: list[list[int]] = []
+        names: set[str] = set()
+        for stage in self._stages:
+            names |= {layer.name for layer in stage.modules() if isinstance(layer, Choice | ShadowNorm)}
+            self._decided_by.append([at for at, name in enumerate(self._choices.names) if name in names])
+
+        def batches(images: ImageSet | None) -> list[Tensor]:
+            return [make_batch(each, supernet.size).to(device) for each in in_batches(images, _BATCH)] if images else []
+
+        self._images = _Activations(batches(calibration), batches(held_out))
+        self._labels = torch.from_numpy(held_out.labels).to(device)
+        self._cache = OrderedDict[Any, _Activations]()
+        self.scores: dict[Selection, float] = {}
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The supernet gets its own statistics back afterwards."""
+        network = self._choices.network
+        with running_fast(network.eval(), self._device), torch.no_grad():
+            statistics = [buffer.clone() for buffer in network.buffers()]
+            try:
+                yield
+            finally:
+                self._cache.clear()
+                for buffer, earlier in zip(network.buffers(), statistics, strict=True):
+                    buffer.copy_(earlier)
+
+    def score(self, selection: Selection) -> float:
+        """Equal accuracies are told apart by the loss, in the sixth digit."""
+        if selection not in self.scores:
+            logits = torch.cat(self._outputs(selection).held_out).float()
+            loss = float(F.cross_entropy(logits, self._labels).nan_to_num(100).clamp(max=100))
+            accuracy = int((logits.argmax(1) == self._labels).sum()) / len(logits)
+            self.scores[selection] = accuracy - _TIE_BREAK * loss
+        return self.scores[selection]
+
+    def _outputs(self, selection: Selection) -> _Activations:
+        self._choices.select(selection)
+        keys = [(stage, *(selection[at] for at in positions)) for stage, positions in enumerate(self._decided_by)]
+        known = max((stage for stage, key in enumerate(keys) if key in self._cache), default=-1)
+        activations = self._cache[keys[known]] if known >= 0 else self._images
+        for stage in range(known + 1, len(keys)):
+            layer = self._stages[stage]
+            with averaging_norms(self._norms[stage]):
+                calibration = [layer(_guarded(batch)) for batch in activations.calibration]
+            activations = _Activations(calibration, [layer(_guarded(batch)) for batch in activations.held_out])
+            if isinstance(activations.held_out[0], Tensor):
+                self._cache[keys[stage]] = activations
+        for key in reversed(keys):  # the earlier a stage, the more networks share it
+            if key in self._cache:
+                self._cache.move_to_end(key)
+        while sum(each.bytes for each in self._cache.values()) > _CACHE_BYTES:
+            self._cache.popitem(last=False)
+        return activations
+
+
+def _guarded(batch: Any) -> Any:
+    """A stage may begin by working in place, which must not reach the cache."""
+    return batch.clone() if isinstance(batch, Tensor) else batch

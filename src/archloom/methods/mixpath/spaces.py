@@ -1,0 +1,37 @@
+"""The scale of a built-in space that suits the budget."""
+
+from archloom.methods.contract import Task
+from archloom.methods.mixpath.settings import MixPathSettings
+from archloom.methods.scaling import Scaler
+from archloom.networks.paths.architecture import MultiPath
+
+# Largest size, width and depth, in order of cost.
+_MOBILE_LADDER = (
+    (16, 0.1, 1), (32, 0.1, 1), (32, 0.2, 1), (32, 0.35, 1), (48, 0.35, 1), (64, 0.35, 1), (64, 0.5, 1), (96, 0.5, 1),
+    (96, 0.75, 1), (128, 0.75, 1), (128, 1, 1), (128, 1, 2), (160, 1, 2), (192, 1, 3), (224, 1, 3), (224, 1.25, 4),
+    (224, 1.6, 4),
+)  # fmt: skip
+_PAPER_SIZE = 32
+
+
+def ladder(space: str, task: Task, settings: MixPathSettings) -> list[MultiPath]:
+    """The papers' spaces have one scale, unless the settings give another width."""
+    most = settings.paths or (4 if space == "nb101" else 2)
+    base = MultiPath.model_validate({"space": space, "most": most, "classes": task.images.classes, "size": _PAPER_SIZE})
+    if not space.startswith("mobile"):
+        return [base.replace(size=task.size or _PAPER_SIZE, width=settings.width or 1.0)]
+    largest = max(16, task.images.native_size)
+    rungs = (
+        base.replace(
+            size=task.size or min(size, largest), width=settings.width or float(width), depth=settings.depth or depth
+        )
+        for size, width, depth in _MOBILE_LADDER
+    )
+    return list({rung.model_dump_json(): rung for rung in rungs}.values())
+
+
+def fitted_skeleton(rungs: list[MultiPath], task: Task) -> MultiPath:
+    """The largest in which a typical sub-network fits, so that the limits leave something to choose."""
+    if len(rungs) == 1:
+        return rungs[0]
+    return Scaler(task.budget, task.scratch_work(task.search_seconds)).largest(rungs)

@@ -1,0 +1,1 @@
+"""Networks whose layers sum parallel paths: the spaces of MixPath."""

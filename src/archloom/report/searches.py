@@ -1,0 +1,67 @@
+"""Each method's own view of its search, as captions with figures."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+
+from archloom.report.drawing import as_svg, drawing
+
+Figures = Iterator[tuple[str, str]]
+_MOST_CHOICES = 40
+
+
+def gdas(record: dict[str, Any]) -> Figures:
+    choices = dict(list(record["choices"].items())[:_MOST_CHOICES])
+    labels = dict.fromkeys(label for choice in choices.values() for label in choice["probabilities"])
+    colours = {label: colormaps["tab10"](position % 10) for position, label in enumerate(labels)}
+    # One pair of axes holds every choice side by side, as separate ones would take seconds to lay out.
+    with drawing(9, 3.6) as figure:
+        axes, lines = figure.subplots(), {}
+        for position, choice in enumerate(choices.values()):
+            for label, chances in choice["probabilities"].items():
+                across = position + np.linspace(-0.42, 0.42, len(chances))
+                width = 2 if label == choice["chosen"] else 0.7
+                (lines[label],) = axes.plot(across, chances, color=colours[label], linewidth=width)
+        axes.set_xticks(range(len(choices)), list(choices), rotation=90 if len(choices) > 8 else 0)
+        axes.set_ylabel("probability")
+        figure.legend(lines.values(), list(lines), loc="outside upper center", ncols=5)
+        yield (
+            "How each choice's probabilities moved during the search. The chosen option is drawn thick.",
+            as_svg(figure),
+        )
+
+
+def mixpath(record: dict[str, Any]) -> Figures:
+    scored = record["scored"]
+    with drawing(9, 2.8) as figure:
+        front, spread, curve = figure.subplots(1, 3)
+        for on_front, colour in ((False, "0.7"), (True, "C0")):
+            points = [each for each in scored if each["on_front"] == on_front]
+            front.scatter([each["macs"] / 1e6 for each in points], [each["score"] for each in points], 12, colour)
+        front.set(xlabel="million MACs", ylabel="accuracy with inherited weights")
+        spread.hist([each["score"] for each in scored[: record["random_draws"]]], color="0.6")
+        spread.set(xlabel="accuracy of random sub-networks", ylabel="networks")
+        curve.plot(
+            np.linspace(0, record["supernet"]["epochs"], len(record["supernet"]["losses"])),
+            record["supernet"]["losses"],
+        )
+        curve.set(xlabel="epoch", ylabel="loss of the supernet")
+        yield "Every sub-network that was scored, with the Pareto front in colour; and the supernet.", as_svg(figure)
+    ratios, features = record["norm_ratios"], record["path_features"]
+    if ratios["mean"] and features:
+        with drawing(9, 2.6) as figure:
+            statistics, norms = figure.subplots(1, 2)
+            for colour, (name, expected) in zip(("C0", "C1"), (("mean", 2), ("variance", 4)), strict=True):
+                statistics.plot(ratios[name], "o", color=colour, label=name)
+                statistics.axhline(expected, color=colour, linestyle=":")
+            statistics.set(xlabel="shadow norm", ylabel="two paths over one")
+            statistics.legend()
+            norms.bar(list(features["norms"]), list(features["norms"].values()), color="0.6")
+            norms.set(xlabel=f"paths of {features['choice']}", ylabel="size of the features")
+            caption = "What the shadow norms see, with the paper's ratios dotted; and what the first one puts out."
+            yield f"{caption} Mean cosine similarity between the sets of paths: {features['cosine']}.", as_svg(figure)
+
+
+VIEWS: dict[str, Callable[[dict[str, Any]], Figures]] = {"gdas": gdas, "mixpath": mixpath}

@@ -1,0 +1,118 @@
+"""Whole runs of the methods that train a supernet."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import archloom
+from archloom import ArchloomError, Budget
+from archloom.cost.measure import count_network
+from archloom.methods.mixpath.supernet import Supernet
+from archloom.nn import Choice
+from examples.own_space import space
+from tests.making import command, noise_images, python, write_folder
+
+SHORT = {"gdas": {"search_epochs": 1, "search_size": 16}, "mixpath": {"search_epochs": 3, "evaluations": 4}}
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "budget"),
+    [
+        ("darts", "gdas", Budget(macs="400k")),
+        ("darts-frc", "gdas", Budget(params="15k")),
+        ("mobile", "mixpath", Budget(macs="1M")),
+        ("mobile-groups", "mixpath", Budget(latency="0.5ms", macs="1M")),
+        (space, "gdas", Budget(params="20k")),
+        (space, "mixpath", Budget(macs="2M")),
+    ],
+)
+def test_a_search_ends_in_a_trained_model_inside_the_budget(stripes, tmp_path, name, method, budget):
+    result = archloom.search(stripes, out=tmp_path, method=method, space=name, budget=budget, epochs=12, **SHORT)
+    model = archloom.load(tmp_path, space=None if isinstance(name, str) else name)
+    counts = count_network(model.module, result.size)
+    assert (result.method, result.params, result.macs) == (method, counts.params, counts.macs)
+    assert not budget.exceeded_by(archloom.cost.budget.Cost(result.params, result.macs, result.latency_ms))
+    assert result.test_accuracy > 0.8
+    assert sum(each.validation_accuracy is not None for each in result.candidates) > 1
+    assert not any(isinstance(layer, Choice) for layer in model.module.modules())
+    assert "<svg" in (tmp_path / "report.html").read_text()
+
+
+def test_a_cell_goes_from_search_to_training_as_text(stripes, tmp_path):
+    found = command(
+        "search", stripes, "--space", "nb201", "--macs", "20M", "--search-only", "--epochs", 1, "--out", tmp_path / "a"
+    )
+    assert found.returncode == 0, found.stderr
+    result = json.loads((tmp_path / "a" / "result.json").read_text())
+    cell = result["architecture"]["cell"]
+    assert 7_783_040 + 3_932_160 * (9 * cell.count("nor_conv_3x3") + cell.count("nor_conv_1x1")) <= 20e6
+    assert (result["size"], result["architecture"]["width"], result["architecture"]["depth"]) == (32, 16, 5)
+    trained = archloom.train(cell, stripes, out=tmp_path / "b", epochs=1, gdas={"depth": 1})
+    assert trained.architecture["cell"] == cell
+
+
+def test_the_paper_s_retraining_leaves_no_auxiliary_head_behind(stripes, tmp_path):
+    options = {"epochs": 1, "gdas": {"width": 4, "depth": 1}, "training": {"recipe": "gdas-cifar"}}
+    result = archloom.train("gdas-f1", stripes, out=tmp_path / "a", **options)
+    assert result.training.augmentation == ["mirror", "wide_shift", "wide_cutout"]
+    assert result.params == sum(each.numel() for each in archloom.load(tmp_path / "a").module.parameters())
+    again = archloom.train(result.architecture["genotype"], stripes, out=tmp_path / "b", **options)
+    assert again.training.losses == result.training.losses
+
+
+def test_a_supernet_serves_another_budget_without_training(stripes, tmp_path, monkeypatch):
+    options = {"epochs": 2, "search_only": True}
+    settings = {"width": 0.1, "evaluations": 4}
+    first = archloom.search(stripes, out=tmp_path / "a", space="macro", mixpath=settings, **options)
+    monkeypatch.setattr(Supernet, "train", None)
+    limit = max(each.macs for each in first.candidates) // 2
+    options |= {"from_": tmp_path / "a", "mixpath": {"evaluations": 4}}
+    second = archloom.search(stripes, out=tmp_path / "b", budget=Budget(macs=limit), **options)
+    assert all(each.macs <= limit for each in second.candidates)
+    assert second.search["supernet"] == {**first.search["supernet"], "reused": True}
+    with pytest.raises(ArchloomError, match="has space macro, not s1"):
+        archloom.search(stripes, out=tmp_path / "c", space="s1", **options)
+    with pytest.raises(ArchloomError, match="trained on other images"):
+        archloom.search(write_folder(tmp_path / "other", noise_images("abc", 12)), out=tmp_path / "c", **options)
+
+
+def test_a_run_on_one_s_own_space_needs_that_space_for_its_module_only(stripes, tmp_path):
+    example = python(Path(__file__).parents[2] / "examples" / "own_space.py", stripes, tmp_path, "30s")
+    assert example.returncode == 0, example.stderr
+    assert "Conv2d" in example.stdout
+    assert archloom.evaluate(tmp_path, stripes).accuracy > 0.8
+    with pytest.raises(ArchloomError, match=r"space=\.\.\."):
+        _ = archloom.load(tmp_path).module
+    other = nn.Sequential(space(3), Choice("last", [nn.Identity()]))
+    with pytest.raises(ArchloomError, match="do not match"):
+        _ = archloom.load(tmp_path, space=other).module
+    with pytest.raises(ArchloomError, match="another own_space"):
+        archloom.search(stripes, out=tmp_path, space=other, size=32, budget=Budget(macs="3M", time="30s"))
+
+
+def test_the_user_s_module_is_not_changed(stripes, tmp_path):
+    network = space(3)
+    before = {name: each.clone() for name, each in network.state_dict().items()}
+    archloom.search(stripes, out=tmp_path, space=network, method="mixpath", epochs=1, search_only=True, **SHORT)
+    assert all(torch.equal(each, before[name]) for name, each in network.state_dict().items())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"space": "dart"}, "no space 'dart'"),
+        ({"space": "darts", "method": "assemble"}, "Use gdas"),
+        ({"space": "darts", "budget": Budget(params=100)}, "smallest network on offer has"),
+        ({"space": "s1", "budget": Budget(macs="10M")}, "smallest network on offer has"),
+        ({"space": space(7)}, r"must give \(2, 3\), not \(2, 7\)"),
+        ({"space": Choice("mix", [nn.Conv2d(3, 3, 3), nn.Identity()])}, "outputs of one shape"),
+        ({"from_": "nowhere"}, "holds no supernet"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(stripes, tmp_path, options, message):
+    with pytest.raises(ArchloomError, match=message):
+        archloom.search(stripes, out=tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()
