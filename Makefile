@@ -23,3 +23,7 @@ demo: setup
 bench: setup
 	$(BIN)/python -m benchmarks depthwise
 	$(BIN)/python -m benchmarks train
+	$(BIN)/python -m benchmarks gdas
+	$(BIN)/python -m benchmarks mixpath
+	$(BIN)/python -m benchmarks graphs
+	$(BIN)/python -m benchmarks sweep

@@ -15,9 +15,11 @@ NAMES = {
     "commands": "wall time of each command and Python call",
     "gdas": "one search step against the authors' package",
     "mixpath": "one S1 training step against plain PyTorch, and candidates scored a minute",
+    "graphs": "generating and measuring graphs against networkx",
     "assemble": "block assembly against its rivals (long; needs --data)",
 }
 WITH_TABLES = {
+    "sweep": "relational MLPs against one at a time; with --data and --tables, the 52-graph study (long)",
     "nb201": "the cells that GDAS derives, looked up in NAS-Bench-201 (long; needs --data and --tables)",
     "ranking": "MixPath's claims about shadow norms, ranking and search (long; needs --data and --tables)",
 }

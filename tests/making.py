@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import networkx
 import numpy as np
 import timm
 import torch
@@ -12,6 +13,7 @@ from archloom import Budget
 from archloom.data.images import ImageSet, PixelStore
 from archloom.methods.contract import Task
 from archloom.runs.clock import Clock
+from archloom.topology.graph import Graph
 from archloom.training.throughput import Throughput
 
 CPU = torch.device("cpu")
@@ -76,3 +78,7 @@ def python(*arguments):
 
 def command(*arguments):
     return python("-m", "archloom", *arguments)
+
+
+def as_graph(network):
+    return Graph(networkx.to_numpy_array(network, sorted(network), bool).T)

@@ -11,6 +11,6 @@ __all__ = ["ArchloomError", "Budget", "check", "demo", "evaluate", "load", "pred
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name != "nn":  # it imports torch, so it waits until it is used
+    if name not in ("graphs", "nn"):  # they are slow to import, so they wait until they are used
         raise AttributeError(f"module 'archloom' has no attribute {name!r}")
-    return importlib.import_module("archloom.nn")
+    return importlib.import_module(f"archloom.{name}")

@@ -38,6 +38,7 @@ def search(
     assemble: Mapping[str, Any] | None = None,
     gdas: Mapping[str, Any] | None = None,
     mixpath: Mapping[str, Any] | None = None,
+    relational: Mapping[str, Any] | None = None,
     training: Mapping[str, Any] | None = None,
 ) -> "Result":
     """Find, train and export the most accurate network for `data` that fits `budget`, into the folder `out`.
@@ -48,7 +49,7 @@ def search(
     from the number of classes to one. `from_` is a run whose MixPath supernet is searched again.
     """
     options = {"method": method, "size": size, "epochs": epochs, "seed": seed, "device": device}
-    tables = {"assemble": assemble, "gdas": gdas, "mixpath": mixpath, "training": training}
+    tables = {"assemble": assemble, "gdas": gdas, "mixpath": mixpath, "relational": relational, "training": training}
     reused = None if from_ is None else os.fspath(from_)
     plan = _plan(data, budget, config, space, **options, **tables, search_only=search_only, from_=reused)
     return _run(data, out, plan)
@@ -95,9 +96,11 @@ def check(
     assemble: Mapping[str, Any] | None = None,
     gdas: Mapping[str, Any] | None = None,
     mixpath: Mapping[str, Any] | None = None,
+    relational: Mapping[str, Any] | None = None,
 ) -> "Check":
     """Read the data and test the budget as a search would, without searching or training."""
-    plan = _plan(data, budget, config, space, method=method, size=size, assemble=assemble, gdas=gdas, mixpath=mixpath)
+    tables = {"assemble": assemble, "gdas": gdas, "mixpath": mixpath, "relational": relational}
+    plan = _plan(data, budget, config, space, method=method, size=size, **tables)
     from archloom.pipeline import setup
 
     return setup.check(Path(data), plan)

@@ -1,4 +1,4 @@
-"""Whole runs of the methods that train a supernet."""
+"""Whole runs of the methods that train from random weights."""
 
 import json
 from pathlib import Path
@@ -25,6 +25,7 @@ SHORT = {"gdas": {"search_epochs": 1, "search_size": 16}, "mixpath": {"search_ep
         ("darts-frc", "gdas", Budget(params="15k")),
         ("mobile", "mixpath", Budget(macs="1M")),
         ("mobile-groups", "mixpath", Budget(latency="0.5ms", macs="1M")),
+        ("cnn", "relational", Budget(macs="1M")),
         (space, "gdas", Budget(params="20k")),
         (space, "mixpath", Budget(macs="2M")),
     ],

@@ -3,12 +3,31 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from archloom import api
-from archloom.cli import output
+from archloom.cli import graphs, output
+from archloom.cli.options import (
+    Arch,
+    AsJson,
+    Config,
+    Data,
+    Device,
+    Epochs,
+    Latency,
+    Macs,
+    MethodName,
+    ModelPath,
+    Out,
+    Params,
+    Seed,
+    Size,
+    Space,
+    Time,
+    option,
+)
 from archloom.cost.budget import Budget
 from archloom.errors import ArchloomError
 from archloom.progress import say
@@ -23,26 +42,7 @@ app = typer.Typer(
 )
 
 
-def _option(metavar: str, description: str) -> Any:
-    return typer.Option(metavar=metavar, help=description, show_default=False)
-
-
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="Class folders, with or without train, val and test.")]
-Arch = Annotated[str, typer.Argument(metavar="ARCH", help="An architecture.json, a timm name, gdas-v1, a genotype.")]
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A run folder or an .onnx file.")]
-Out = Annotated[Path, _option("RUN", "The run folder. The same command resumes it.")]
-Time = Annotated[str | None, _option("10m", "The whole wall clock; 10m unless --epochs is given.")]
-Latency = Annotated[str | None, _option("2ms", "Limit for one image on one CPU thread of this machine.")]
-Params = Annotated[str | None, _option("1M", "Limit on parameters.")]
-Macs = Annotated[str | None, _option("50M", "Limit on multiply-accumulates for one image.")]
-MethodName = Annotated[str | None, _option("NAME", "auto (default), assemble, finetune, gdas or mixpath.")]
-Space = Annotated[str | None, _option("NAME", "The search space of gdas or mixpath, such as darts, nb201 or s1.")]
-Size = Annotated[int | None, _option("PIXELS", "Fix the input size.")]
-Epochs = Annotated[int | None, _option("N", "Size the run by work, so that it repeats exactly.")]
-Seed = Annotated[int | None, _option("N", "The random seed; 0 by default.")]
-Device = Annotated[str | None, _option("NAME", "auto (default), cpu or cuda.")]
-Config = Annotated[Path | None, _option("FILE.toml", "Settings; options given here win over the file.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+app.add_typer(graphs.app, name="graphs")
 
 
 @app.command()
@@ -140,7 +140,7 @@ def evaluate(model: ModelPath, data: Data, as_json: AsJson = False) -> None:
 
 @app.command()
 def demo(
-    out: Out = Path("demo-run"), time: Annotated[str | None, _option("2m", "The whole wall clock.")] = None
+    out: Out = Path("demo-run"), time: Annotated[str | None, option("2m", "The whole wall clock.")] = None
 ) -> None:
     """Run a two-minute search on handwritten digits."""
     output.print_result(api.demo(out, Budget(time=time)), out)

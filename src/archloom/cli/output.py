@@ -1,7 +1,6 @@
 """What the commands print."""
 
 import csv
-import re
 import shlex
 import sys
 from collections.abc import Iterable
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from archloom.errors import ArchloomError
 from archloom.progress import count, say
+from archloom.tables import as_text
 
 if TYPE_CHECKING:
     from archloom.inference.predictor import Prediction
@@ -63,7 +63,7 @@ def print_predictions(answers: Iterable["Prediction | ArchloomError"]) -> bool:
             complete = False
         else:
             path = printable(answer.path or "")
-            writer.writerow([_as_text(path), _as_text(answer.label), f"{answer.confidence:.4f}"])
+            writer.writerow([as_text(path), as_text(answer.label), f"{answer.confidence:.4f}"])
     return complete
 
 
@@ -92,9 +92,3 @@ def _costs(params: int, macs: int, latency_ms: float | None) -> str:
 
 def _percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
-
-
-def _as_text(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula. Signs and numbers are harmless."""
-    is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(r"[-+]+|[-+]\d+(\.\d+)?", cell)
-    return f"'{cell}" if is_formula else cell

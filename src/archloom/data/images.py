@@ -52,6 +52,11 @@ class ImageSet:
     def native_size(self) -> int:
         return max(self.store.pixels.shape[1:3])
 
+    def hold_out(self, share: float, most: int) -> tuple["ImageSet", "ImageSet"]:
+        """A sample that depends on the images alone, and the rest."""
+        held = self.sample(min(max(2, int(share * len(self))), most), seed=0)
+        return held, self[~np.isin(self.rows, held.rows)]
+
     def sample(self, count: int, seed: int) -> "ImageSet":
         """Up to `count` images in random order, with the classes in proportion."""
         rng = np.random.default_rng(seed)

@@ -9,6 +9,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from archloom.nn.choice import Sum
 from archloom.nn.layers import ChannelGroups
+from archloom.nn.masked import MaskedConv
 
 
 @torch.no_grad()
@@ -16,6 +17,8 @@ def fold(layer: nn.Module) -> nn.Module:
     """Changes a network that is in evaluation mode, and returns it."""
     for name, child in layer.named_children():
         setattr(layer, name, fold(child))
+    if isinstance(layer, MaskedConv):  # as a plain one, the exporter merges it with its norm
+        return _conv_with(layer, layer.weight * layer.mask, _bias(layer), 1)
     if isinstance(layer, Sum):
         return _fold_sum(layer)
     return _fold_groups(layer) if isinstance(layer, ChannelGroups) else layer

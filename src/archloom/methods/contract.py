@@ -1,7 +1,7 @@
 """What the pipeline asks of a method."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -69,9 +69,9 @@ class Task:
             return math.inf
         return seconds / self.throughput.training_seconds(1, images * math.sqrt(len(self.images)))
 
-    def supernet_trainer(self, images: ImageSet, recipe: Recipe, supernet: nn.Module, size: int) -> Trainer:
+    def search_trainer(self, images: ImageSet, recipe: Recipe, network: nn.Module, size: int) -> Trainer:
         augmentation = self.remember(
-            "search_augmentation", lambda: allowed_augmentations(recipe, supernet, images, size, self.device, self.seed)
+            "search_augmentation", lambda: allowed_augmentations(recipe, network, images, size, self.device, self.seed)
         )
         return Trainer(images, recipe, augmentation, self.seed, self.device, self.throughput.precision)
 
@@ -87,6 +87,13 @@ class Proposal:
 class Proposals:
     ranked: list[Proposal]  # in the order in which they deserve training
     record: dict[str, Any] = field(default_factory=dict)  # for result.json
+
+    @classmethod
+    def distinct(cls, ranked: Iterable[Proposal], record: dict[str, Any]) -> "Proposals":
+        firsts: dict[str, Proposal] = {}
+        for proposal in ranked:
+            firsts.setdefault(proposal.architecture.model_dump_json(), proposal)
+        return cls(list(firsts.values()), record)
 
 
 class Method(Protocol):

@@ -13,10 +13,11 @@ from archloom.networks.cells.darts import Darts
 from archloom.networks.cells.nb201 import Nb201
 from archloom.networks.custom import Custom, UserSpace
 from archloom.networks.paths.architecture import MultiPath
+from archloom.networks.relational.architecture import Relational
 from archloom.storage import Document
 
 _FAMILIES: dict[str, type[Architecture]] = {
-    family.model_fields["family"].default: family for family in (Assembly, Darts, Nb201, MultiPath, Custom)
+    family.model_fields["family"].default: family for family in (Assembly, Darts, Nb201, MultiPath, Relational, Custom)
 }
 
 

@@ -13,6 +13,7 @@ from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from archloom.nn.kernels import blocks
 from archloom.nn.kernels.depthwise import depthwise
 from archloom.nn.kernels.gate import channel_gate
 from archloom.nn.kernels.norm import ACTIVATIONS, norm_activate, scale_activate
@@ -20,6 +21,7 @@ from archloom.nn.kernels.operators import supports
 from archloom.nn.kernels.pool import LARGEST_WINDOW, average_pool, max_pool
 from archloom.nn.kernels.simd import LANES
 from archloom.nn.layers import Normalise, Residual
+from archloom.nn.masked import GatheredLinear
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -54,6 +56,10 @@ def _fast_forwards(network: nn.Module) -> dict[nn.Module, Forward]:
             forwards[layer] = partial(_norm, layer, layer.act)
         elif type(layer) in (nn.AvgPool2d, nn.MaxPool2d) and _is_plain_pool(layer):
             forwards[layer] = partial(_pool, layer)
+        elif type(layer) is GatheredLinear:
+            forwards[layer] = partial(_gathered, layer, blocks.walks(layer))
+        elif type(layer) is nn.BatchNorm1d:
+            forwards[layer] = partial(_norm_of_vectors, layer)
         elif type(layer) is SqueezeExcite:
             forwards[layer] = partial(_squeeze_excite, layer)
         elif type(layer) is Normalise:
@@ -137,6 +143,18 @@ def _norm(norm: nn.BatchNorm2d, activation: nn.Module, maps: Tensor) -> Tensor:
         mean.lerp_(statistics[0], momentum)
         variance.lerp_(statistics[1], momentum)
     return output
+
+
+def _gathered(layer: GatheredLinear, walks: tuple[blocks.Walk, blocks.Walk], features: Tensor) -> Tensor:
+    if not blocks.suits(features):
+        return GatheredLinear.forward(layer, features)
+    return blocks.BlockProduct.apply(features, layer.weight, *walks)
+
+
+def _norm_of_vectors(norm: nn.BatchNorm1d, features: Tensor) -> Tensor:
+    if features.dim() != 2 or features.is_contiguous():
+        return nn.BatchNorm1d.forward(norm, features)
+    return nn.BatchNorm1d.forward(norm, features.T.unsqueeze(0)).squeeze(0).T  # keeps the block kernel's layout
 
 
 def _squeeze_excite(block: SqueezeExcite, maps: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from archloom.networks.custom import UserSpace
 
 # A share of the time, and the most seconds. MixPath's finalists inherit what its search has learned.
-_SEARCH = {"gdas": (0.25, math.inf), "mixpath": (0.5, math.inf)}
+_SEARCH = {"gdas": (0.25, math.inf), "mixpath": (0.5, math.inf), "relational": (0.25, math.inf)}
 _USUAL_SEARCH = (0.18, 900)
 _HEAT_SHARE = 0.06  # of the remaining time, for each finalist
 _AFTER_HEATS = 0.88  # about what the search and the winner share

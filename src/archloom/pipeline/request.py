@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
@@ -13,17 +13,18 @@ from archloom.errors import ArchloomError
 from archloom.methods.assemble.settings import AssembleSettings
 from archloom.methods.gdas.settings import GDAS_SPACES, GdasSettings
 from archloom.methods.mixpath.settings import MIXPATH_SPACES, MixPathSettings
+from archloom.methods.relational.settings import RELATIONAL_SPACES, RelationalSettings
 from archloom.storage import Value, explain, is_file
 from archloom.training.settings import TrainingSettings
 
 _DEFAULT_TIME = "10m"
 _LIMITS = ("latency", "params", "macs", "time")
-_SPACES = {"gdas": GDAS_SPACES, "mixpath": MIXPATH_SPACES}  # the first is the default
+_SPACES = {"gdas": GDAS_SPACES, "mixpath": MIXPATH_SPACES, "relational": RELATIONAL_SPACES}  # the first is the default
 
 
 class Request(Value):
     architecture: str | None = None  # set by `train`, which searches nothing
-    method: Literal["auto", "assemble", "finetune", "gdas", "mixpath"] = "auto"
+    method: Literal["auto", "assemble", "finetune", "gdas", "mixpath", "relational"] = "auto"
     space: str | None = None  # a built-in one
     own_space: str | None = None  # the fingerprint of the user's own
     from_: str | None = None  # a run whose supernet is reused
@@ -36,11 +37,26 @@ class Request(Value):
     assemble: AssembleSettings = AssembleSettings()
     gdas: GdasSettings = GdasSettings()
     mixpath: MixPathSettings = MixPathSettings()
+    relational: RelationalSettings = RelationalSettings()
     training: TrainingSettings = TrainingSettings()
 
     def identity(self) -> dict[str, Any]:
         """What makes two commands the same run. Defaults are left out, so that new settings do not change it."""
         return self.model_dump(mode="json", exclude={"device"}, exclude_defaults=True)
+
+
+class SweepRequest(Value):
+    space: Literal[RELATIONAL_SPACES] = "mlp"  # type: ignore[valid-type]
+    width: float = Field(default=1, ge=1 / 64, le=8)
+    size: int | None = Field(default=None, ge=8, le=1024)
+    epochs: int | None = Field(default=None, ge=1)
+    seconds: float | None = None
+    seeds: int = Field(default=1, ge=1)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    training: TrainingSettings = TrainingSettings()
+
+
+Checked = TypeVar("Checked", bound=Value)
 
 
 def make_request(budget: Budget | None, config: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> Request:
@@ -56,10 +72,7 @@ def make_request(budget: Budget | None, config: str | os.PathLike[str] | None, o
             settings[name] = value
     if combined.seconds is None and "epochs" not in settings:
         combined = combined.overridden_by(Budget(time=_DEFAULT_TIME))
-    try:
-        request = Request.model_validate({"budget": combined, **settings})
-    except ValidationError as error:
-        raise ArchloomError(f"Check the settings. {explain(error)}.") from None
+    request = _validated(Request, {"budget": combined, **settings})
     if request.architecture is None:
         request = _with_method_and_space(request)
     if request.architecture is None and request.method not in _SPACES and not request.training.pretrained:
@@ -69,6 +82,21 @@ def make_request(budget: Budget | None, config: str | os.PathLike[str] | None, o
     return request.replace(architecture=architecture, assemble=request.assemble.replace(zoo=zoo))
 
 
+def make_sweep_request(budget: Budget, options: Mapping[str, Any]) -> SweepRequest:
+    given = {name: value for name, value in options.items() if value is not None}
+    if "epochs" in given and budget.seconds:
+        raise ArchloomError("Give a sweep --epochs or --time, not both.")
+    seconds = None if "epochs" in given else budget.seconds or Budget(time=_DEFAULT_TIME).seconds
+    return _validated(SweepRequest, {**given, "seconds": seconds})
+
+
+def _validated(kind: type[Checked], settings: Mapping[str, Any]) -> Checked:
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        raise ArchloomError(f"Check the settings. {explain(error)}.") from None
+
+
 def _with_method_and_space(request: Request) -> Request:
     """Either implies the other."""
     method, space = request.method, request.space
@@ -76,7 +104,7 @@ def _with_method_and_space(request: Request) -> Request:
         return _reusing_a_supernet(request)
     if space is None and request.own_space is None:
         return request.replace(space=_SPACES[method][0]) if method in _SPACES else request
-    suited = [name for name, spaces in _SPACES.items() if space is None or space in spaces]
+    suited = [name for name, spaces in _SPACES.items() if space in spaces] if space else ["gdas", "mixpath"]
     if not suited:
         listed = "; ".join(f"{', '.join(spaces)} for {name}" for name, spaces in _SPACES.items())
         raise ArchloomError(f"There is no space {space!r}. The spaces are {listed}.")

@@ -55,6 +55,8 @@ def _identity(plan: Plan) -> dict[str, Any]:
     identity, source = plan.request.identity(), plan.request.architecture
     if source is not None and is_file(Path(source)):
         identity["architecture"] = f"file with digest {digest(Path(source).read_bytes())}"
+    if files := plan.request.relational.graphs:
+        identity["relational"]["graphs"] = [digest(Path(name).read_bytes()) for name in files]
     return identity
 
 

@@ -12,6 +12,7 @@ from archloom.methods.assemble.method import BlockAssembly, WholeModels
 from archloom.methods.contract import Method, Task
 from archloom.methods.gdas.method import Gdas
 from archloom.methods.mixpath.method import MixPath, Storage
+from archloom.methods.relational.method import RelationalSearch
 from archloom.networks.custom import OwnNetwork
 from archloom.pipeline.estimates import shortest_run_seconds
 from archloom.pipeline.given import GivenArchitecture
@@ -86,6 +87,8 @@ def _method(task: Task, plan: Plan, storage: Storage) -> Method:
         return Gdas(task, request.gdas, _space(task, plan))
     if request.method == "mixpath":
         return MixPath(task, request.mixpath, _space(task, plan), storage)
+    if request.method == "relational":
+        return RelationalSearch(task, request.relational, request.space or "")
     return (WholeModels if request.method == "finetune" else BlockAssembly)(task, request.assemble)
 
 

@@ -20,7 +20,7 @@ def write_report(result: Result, path: Path) -> None:
 
 
 def _figures(result: Result) -> list[tuple[str, str]]:
-    if result.method not in ("gdas", "mixpath"):
+    if result.method not in ("gdas", "mixpath", "relational"):
         return []  # without the wait for matplotlib
     from archloom.report.searches import VIEWS
 

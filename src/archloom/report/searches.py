@@ -64,4 +64,16 @@ def mixpath(record: dict[str, Any]) -> Figures:
             yield f"{caption} Mean cosine similarity between the sets of paths: {features['cosine']}.", as_svg(figure)
 
 
-VIEWS: dict[str, Callable[[dict[str, Any]], Figures]] = {"gdas": gdas, "mixpath": mixpath}
+def relational(record: dict[str, Any]) -> Figures:
+    if graphs := [each for each in record["graphs"] if each["accuracies"]]:
+        with drawing(5, 3.4) as figure:
+            axes = figure.subplots()
+            across, up = ([each[measure] for each in graphs] for measure in ("clustering", "path_length"))
+            sizes = [60 * len(each["accuracies"]) ** 2 for each in graphs]
+            dots = axes.scatter(across, up, sizes, [each["accuracies"][0] for each in graphs])
+            figure.colorbar(dots, label="accuracy at half time")
+            axes.set(xlabel="clustering C", ylabel="path length L")
+            yield "The graphs that were trained side by side. The small ones were dropped at half time.", as_svg(figure)
+
+
+VIEWS: dict[str, Callable[[dict[str, Any]], Figures]] = {"gdas": gdas, "mixpath": mixpath, "relational": relational}

@@ -31,13 +31,17 @@ class RunFolder:
             raise ArchloomError(f"The run in {self.path} is not finished. Repeat its command to resume it.")
 
     def refuse_other_contents(self) -> None:
-        if self.journal.exists() or self.result.exists() or not self.path.exists():
+        if not (self.journal.exists() or self.result.exists()):
+            self.refuse_any_contents()
+
+    def refuse_any_contents(self) -> None:
+        if not self.path.exists():
             return
         if not self.path.is_dir():
             raise ArchloomError(f"{self.path} is a file. Give a new folder for --out.")
         # A run that was killed before its first journal entry leaves hidden files only.
         if any(not entry.name.startswith(".") for entry in self.path.rglob("*") if entry != self.work):
-            raise ArchloomError(f"{self.path} holds files that are not an archloom run. Give a new folder for --out.")
+            raise ArchloomError(f"{self.path} holds other files. Give a new folder for --out.")
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from archloom.training.recipes import Recipe
 
-_SGD_MOMENTUM, _LARGEST_GRADIENT_NORM = 0.9, 5.0
+_SGD_MOMENTUM = 0.9
 _MOMENTUM = 0.85
 _MUON_SHARE = 0.5  # of the learning rate; all of a Muon step is useful, where much of Adam's cancels out
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Jordan et al., 2024
@@ -27,19 +27,21 @@ class Optimiser(torch.optim.Optimizer):
 
 
 def make_optimiser(network: nn.Module, recipe: Recipe) -> Optimiser:
-    return (_ClippedSgd if recipe.optimiser == "sgd" else _RelativeAdamW)(network, recipe)
+    return (_Sgd if recipe.optimiser == "sgd" else _RelativeAdamW)(network, recipe)
 
 
-class _ClippedSgd(Optimiser, torch.optim.SGD):
+class _Sgd(Optimiser, torch.optim.SGD):
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
-        group = {
-            "params": [each for each in network.parameters() if each.requires_grad],
-            "peak_lr": recipe.learning_rate,
-        }
-        torch.optim.SGD.__init__(self, [group], momentum=_SGD_MOMENTUM, weight_decay=recipe.weight_decay, foreach=True)
+        trained = [each for each in network.parameters() if each.requires_grad]
+        settings = {"momentum": _SGD_MOMENTUM, "weight_decay": recipe.weight_decay, "nesterov": recipe.nesterov}
+        torch.optim.SGD.__init__(self, [{"params": trained, "peak_lr": recipe.learning_rate}], fused=True, **settings)  # type: ignore[arg-type]
+        self._largest_gradient = recipe.largest_gradient
+        for parameter in trained:  # the fused step cannot start some and continue others
+            self.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
     def step(self, closure: Any = None) -> Any:
-        nn.utils.clip_grad_norm_(self.param_groups[0]["params"], _LARGEST_GRADIENT_NORM, foreach=True)
+        if self._largest_gradient:
+            nn.utils.clip_grad_norm_(self.param_groups[0]["params"], self._largest_gradient, foreach=True)
         return super().step(closure)
 
 
@@ -48,7 +50,8 @@ class _RelativeAdamW(Optimiser, torch.optim.AdamW):
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         parameters = list(network.parameters())
-        last_matrix = next((each for each in reversed(parameters) if each.dim() > 1), None)
+        members = network if isinstance(network, nn.ModuleList) else [network]  # a group has several classifiers
+        classifiers = {each for member in members for each in [p for p in member.parameters() if p.dim() > 1][-1:]}
         groups = defaultdict(list)
         for position, parameter in enumerate(parameters):
             if not parameter.requires_grad:
@@ -56,17 +59,17 @@ class _RelativeAdamW(Optimiser, torch.optim.AdamW):
             is_matrix = parameter.dim() > 1
             scale = max(_LEAST_SCALE, float(parameter.detach().square().mean().sqrt())) if is_matrix else _VECTOR_SCALE
             scale *= recipe.first_layer_share + (1 - recipe.first_layer_share) * position / len(parameters)
-            muon = recipe.optimiser == "muon" and parameter is not last_matrix and _suits_muon(parameter)
+            muon = recipe.optimiser == "muon" and parameter not in classifiers and _suits_muon(parameter)
             # Rounding the rates leaves few groups, and each group is one fused call.
             groups[round(2 * math.log2(scale * (_MUON_SHARE if muon else 1))) / 2, is_matrix, muon].append(parameter)
         settings = [
             {
-                "params": members,
+                "params": alike,
                 "peak_lr": recipe.learning_rate * 2**power,
                 "weight_decay": recipe.weight_decay * is_matrix,
                 "muon": muon,
             }
-            for (power, is_matrix, muon), members in groups.items()
+            for (power, is_matrix, muon), alike in groups.items()
         ]
         torch.optim.AdamW.__init__(self, settings, betas=(0.9, 0.99), fused=True)
 

@@ -18,6 +18,8 @@ class Recipe(Value):
     weight_decay: float
     augmentation: tuple[str, ...]
     tests_augmentation: bool = True  # whether to leave out those that the data does not allow
+    nesterov: bool = False  # this and the next are for SGD
+    largest_gradient: float | None = None
     batch_size: int = 64
     label_smoothing: float = 0.1
     drop_path: float = 0  # the rate at the end; it rises from zero
@@ -51,6 +53,7 @@ _CIFAR_SGD = Recipe(
     weight_decay=3e-4,
     augmentation=("mirror", "wide_shift", "wide_cutout"),
     tests_augmentation=False,
+    largest_gradient=5,
     batch_size=96,
     label_smoothing=0,
 )
@@ -71,4 +74,14 @@ RECIPES: dict[RecipeName, Recipe] = {
     ),
     "gdas-search": _CIFAR_SGD.replace(final_share=0.001 / 0.025, augmentation=("mirror", "wide_shift"), batch_size=64),
     "mixpath": _CIFAR_SGD,
+    "relational": Recipe(
+        optimiser="sgd",
+        learning_rate=0.1,
+        decay="cosine",
+        weight_decay=5e-4,
+        augmentation=("mirror", "wide_shift"),
+        nesterov=True,
+        batch_size=128,
+        label_smoothing=0,
+    ),
 }

@@ -8,7 +8,9 @@ from archloom.storage import Value
 
 Augmentation = Literal["mirror", "upside_down", "transpose", "shift", "zoom", "cutout", "wide_shift", "wide_cutout"]
 OptimiserName = Literal["muon", "adamw", "sgd"]
-RecipeName = Literal["fine-tuning", "from-scratch", "supernet", "gdas-cifar", "gdas-imagenet", "gdas-search", "mixpath"]
+RecipeName = Literal[
+    "fine-tuning", "from-scratch", "supernet", "gdas-cifar", "gdas-imagenet", "gdas-search", "mixpath", "relational"
+]
 
 
 class TrainingSettings(Value):

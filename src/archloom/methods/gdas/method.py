@@ -52,7 +52,7 @@ class Gdas(Method):
         task.search_left()  # starts the search's clock
         torch.default_generator.manual_seed(task.seed)
         choices, size = self._space.supernet()
-        trainer = task.supernet_trainer(task.images, RECIPES[settings.search_recipe], choices.network, size)
+        trainer = task.search_trainer(task.images, RECIPES[settings.search_recipe], choices.network, size)
         search = Search(choices, size, trainer, settings, steering.steer)
         left = task.search_left()
         seconds = None if left is None else left - min(_CLOSING_SECONDS, _CLOSING_SHARE * left)
@@ -68,7 +68,7 @@ class Gdas(Method):
             "losses": position.mean_losses(),
             "choices": _describe_choices(choices, search.history, selections[0]),
         }
-        return Proposals(list({each.architecture.model_dump_json(): each for each in proposals}.values()), record)
+        return Proposals.distinct(proposals, record)
 
     def initialise(self, architecture: Architecture) -> nn.Module:
         return build_network(architecture, self._own_space)

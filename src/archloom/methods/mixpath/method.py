@@ -76,8 +76,7 @@ class MixPath(Method):
             rungs = ladder(space, task, settings)
             self._source = rungs[task.remember("skeleton", lambda: rungs.index(fitted_skeleton(rungs, task)))]
         # The same for every seed, so that a later search scores on images that the supernet has not seen.
-        self.held_out = task.images.sample(min(max(2, int(_HELD_OUT_SHARE * len(task.images))), _MOST_HELD_OUT), seed=0)
-        self.images = task.images[~np.isin(task.images.rows, self.held_out.rows)]
+        self.held_out, self.images = task.images.hold_out(_HELD_OUT_SHARE, _MOST_HELD_OUT)
 
     @cached_property
     def supernet(self) -> Supernet:
@@ -101,7 +100,7 @@ class MixPath(Method):
         record = self._record or self.train_supernet(checkpoint)
         if self._storage.path and not self._storage.path.is_file():
             self.supernet.save(self._storage.path, record)
-        region, scorer = self.region, self.scorer()
+        region, scorer = self.region, self._scorer()
         scores = self._search(scorer)
         front = region.front(scores)
         cheapest = region.selection(region.cheapest)  # to fall back on, should every estimate prove too low
@@ -123,7 +122,7 @@ class MixPath(Method):
 
     def train_supernet(self, checkpoint: Checkpoint | None = None) -> SupernetRecord:
         task, settings, supernet = self._task, self._settings, self.supernet
-        trainer = task.supernet_trainer(self.images, RECIPES[settings.search_recipe], supernet.network, supernet.size)
+        trainer = task.search_trainer(self.images, RECIPES[settings.search_recipe], supernet.network, supernet.size)
         length = Length(settings.search_epochs or task.epochs or _MOST_EPOCHS, task.search_left(_TRAINING_SHARE))
         position = supernet.train(trainer, Sampler(settings.sampler, supernet.sets), length, checkpoint)
         self._record = SupernetRecord(
@@ -144,8 +143,8 @@ class MixPath(Method):
         affordable = left / task.throughput.forward_seconds(work, _EVALUATIONS_WANTED) - _CALIBRATION_IMAGES
         return task.remember("scored_images", lambda: int(max(affordable, _FEWEST_SCORED)))
 
-    def scorer(self, calibrated: bool = True) -> Scorer:
-        calibration = self.images.sample(_CALIBRATION_IMAGES, seed=0) if calibrated else None
+    def _scorer(self) -> Scorer:
+        calibration = self.images.sample(_CALIBRATION_IMAGES, seed=0)
         return Scorer(self.supernet, calibration, self.held_out.sample(self._scored_images(), 0), self._task.device)
 
     def _search(self, scorer: Scorer) -> dict[Selection, float]:
@@ -162,9 +161,11 @@ class MixPath(Method):
                 update(max(len(scores) / most, 1 - left / seconds if left and seconds else 0), f"{len(scores)} scored")
         return scores
 
+    def deciding(self, selection: Selection) -> Architecture:
+        return self._source.deciding(self.supernet.choices.decisions(selection))
+
     def _proposal(self, selection: Selection, score: float | None) -> Proposal:
-        architecture = self._source.deciding(self.supernet.choices.decisions(selection))
-        return Proposal(architecture, score and max(0, round(score, 4)), self.region.costs.cost(selection))
+        return Proposal(self.deciding(selection), score and max(0, round(score, 4)), self.region.costs.cost(selection))
 
     def initialise(self, architecture: Architecture) -> nn.Module:
         assert isinstance(architecture, MultiPath | Custom)

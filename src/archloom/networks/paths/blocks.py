@@ -1,9 +1,11 @@
 """The layers of the multi-path spaces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 from archloom.nn.choice import Choice, ShadowNorm
 from archloom.nn.layers import ChannelGroups, Residual, conv_norm
@@ -11,16 +13,41 @@ from archloom.nn.layers import ChannelGroups, Residual, conv_norm
 KERNELS, EXPANSIONS = (3, 5, 7, 9), (3, 6)
 SLOTS, SLOT_OPERATIONS = 4, ("conv1x1", "conv3x3", "maxpool3x3")
 _GROUPS = 4
+_RESIDUAL_START, _IDENTITY_NOISE = 0.1, 0.3
 
 
 def _bottleneck(
-    inputs: int, outputs: int, stride: int, inner: int, middle: list[nn.Module], norm: nn.Module, activation: nn.Module
+    inputs: int,
+    outputs: int,
+    stride: int,
+    inner: int,
+    middle: Sequence[nn.Module],
+    norm: nn.Module,
+    activation: nn.Module,
 ) -> nn.Module:
     chain = Residual if stride == 1 and inputs == outputs else nn.Sequential
+    for layer in norm.modules():
+        if chain is Residual and isinstance(layer, nn.BatchNorm2d):
+            nn.init.constant_(layer.weight, _RESIDUAL_START)
     return chain(*conv_norm(inputs, inner, 1), activation, *middle, nn.Conv2d(inner, outputs, 1, bias=False), norm)
 
 
-def _depthwise(channels: int, kernel: int, stride: int, *activation: nn.Module) -> nn.Module:
+@torch.no_grad()
+def _start_alike(convs: Sequence[Any]) -> None:
+    """Each starts as the first, padded. What follows a choice then sees the same features whichever path is active."""
+    for conv in convs[1:]:
+        conv.weight.copy_(F.pad(convs[0].weight, [(conv.kernel_size[0] - convs[0].kernel_size[0]) // 2] * 4))
+
+
+@torch.no_grad()
+def _near_identity(layers: list[nn.Module]) -> list[nn.Module]:
+    for conv in layers:
+        if isinstance(conv, nn.Conv2d) and conv.in_channels == conv.out_channels:
+            conv.weight.mul_(_IDENTITY_NOISE).add_(nn.init.dirac_(torch.empty_like(conv.weight)))
+    return layers
+
+
+def _depthwise(channels: int, kernel: int, stride: int, *activation: nn.Module) -> nn.Sequential:
     return nn.Sequential(*conv_norm(channels, channels, kernel, stride, groups=channels), *activation)
 
 
@@ -29,6 +56,7 @@ def summed_block(name: str, inputs: int, outputs: int, stride: int, most: int) -
 
     def expanded(inner: int) -> nn.Module:
         paths = {str(kernel): _depthwise(inner, kernel, stride, nn.ReLU6()) for kernel in KERNELS}
+        _start_alike([path[0] for path in paths.values()])
         kernels = Choice(f"{name} kernels", paths, most)
         return _bottleneck(inputs, outputs, stride, inner, [kernels], ShadowNorm(kernels.name, outputs), nn.ReLU6())
 
@@ -44,6 +72,8 @@ def grouped_block(name: str, inputs: int, outputs: int, stride: int, most: int) 
             Choice(f"{name} group {group}", {str(kernel): _depthwise(width, kernel, stride) for kernel in KERNELS})
             for group, width in enumerate(widths)
         ]
+        for group in groups:
+            _start_alike([path[0] for path in group.options])  # type: ignore[index]
         middle = [ChannelGroups(widths, groups), nn.ReLU6()]
         return _bottleneck(inputs, outputs, stride, inner, middle, nn.BatchNorm2d(outputs), nn.ReLU6())
 
@@ -69,9 +99,12 @@ def slotted_cell(inputs: int, outputs: int, most: int) -> nn.Module:
         "maxpool3x3": lambda: [nn.MaxPool2d(3, 1, 1)],
     }
     paths = {
-        f"{slot}:{name}": nn.Sequential(*conv_norm(inputs, outputs, 1), nn.ReLU(), *operations[name]())
+        f"{slot}:{name}": nn.Sequential(
+            *_near_identity([*conv_norm(inputs, outputs, 1), nn.ReLU(), *operations[name]()])
+        )
         for slot in range(most)
         for name in SLOT_OPERATIONS
     }
-    closing = nn.Conv2d(outputs, outputs, 1, bias=False)
-    return nn.Sequential(Choice("paths", paths, most), closing, ShadowNorm("paths", outputs), nn.ReLU())
+    _start_alike([path[0] for path in paths.values()])
+    closing = _near_identity([nn.Conv2d(outputs, outputs, 1, bias=False)])
+    return nn.Sequential(Choice("paths", paths, most), *closing, ShadowNorm("paths", outputs), nn.ReLU())

@@ -69,6 +69,29 @@ def load(_: Any, address: Any, index: Any, kind: Any) -> Any:
 
 
 @intrinsic
+def load_spread(_: Any, address: Any, index: Any) -> Any:
+    """One float32 in every lane."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        number = builder.gep(builder.inttoptr(args[0], _FLOATS.element.as_pointer()), [args[1]])
+        return _as_vector(context, builder, builder.load(number, typ=_FLOATS.element), types.float32)
+
+    return _vector(types.int64, types.int64), generate
+
+
+@intrinsic
+def lane_sum(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        total, index = args[0], ir.IntType(32)
+        for half in (8, 4, 2, 1):
+            lanes = (ir.Constant(ir.VectorType(index, half), list(range(at, at + half))) for at in (0, half))
+            total = builder.fadd(*[builder.shuffle_vector(total, total, each) for each in lanes])
+        return builder.extract_element(total, index(0))
+
+    return types.float32(_vector), generate
+
+
+@intrinsic
 def store(_: Any, address: Any, index: Any, kind: Any, value: Any) -> Any:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         if kind == types.float32:

@@ -1,0 +1,137 @@
+"""The study of relational graphs, in Python: `archloom.graphs.sample`, `measure`, `sweep` and `analyse`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from archloom.cost.budget import Budget
+from archloom.errors import ArchloomError
+from archloom.progress import progress_bar
+from archloom.runs.clock import Clock
+from archloom.topology.files import read_graphs
+from archloom.topology.generators import generate
+from archloom.topology.graph import Graph
+from archloom.topology.measures import further_measures, summary
+from archloom.topology.plane import cover
+
+if TYPE_CHECKING:
+    from archloom.topology.analysis import Analysis
+
+PathLike = str | os.PathLike[str]
+Graphs = Graph | PathLike | Sequence[Graph | PathLike]
+
+_PAPER_SEEDS, _QUICK_SEEDS = 30, 3
+
+
+def sample(
+    generator: str = "ws-flex",
+    nodes: int = 64,
+    *,
+    set: str = "coarse",
+    degree: float | None = None,
+    rewire: float | None = None,
+    clustering: float | None = None,
+    path_length: float | None = None,
+    seed: int = 0,
+    seeds: int | None = None,
+) -> list[Graph]:
+    """One graph of a `degree`; one near a `clustering` and `path_length`; or else a `set` that covers that plane.
+
+    The set is "coarse" or "fine", and is picked from `seeds` graphs for each degree and rewiring chance.
+    """
+    if (clustering is None) != (path_length is None) or (degree is not None and clustering is not None):
+        raise ArchloomError("Give a degree, or a clustering together with a path length, or neither.")
+    if set not in ("coarse", "fine") or seed < 0 or (rewire is not None and degree is None):
+        raise ArchloomError("The set is coarse or fine, the seed is 0 or more, and a rewiring chance needs a degree.")
+    if degree is not None or generator == "complete":
+        return _numbered([generate(generator, nodes, degree or 0, rewire or 0, seed)])
+    usual = _PAPER_SEEDS if clustering is None else _QUICK_SEEDS
+    with progress_bar("Covering the plane") as update:
+        candidates = cover(generator, nodes, usual if seeds is None else seeds, update)
+    if clustering is not None and path_length is not None:
+        return _numbered([candidates.nearest(clustering, path_length)])
+    fine, coarse = candidates.binned(seed)
+    graphs = [(candidates.graph(index), index in coarse) for index in (fine if set == "fine" else coarse)]
+    return _numbered([_noting(graph, set="coarse" if is_coarse else "fine") for graph, is_coarse in graphs])
+
+
+def table(graphs: Sequence[Graph]) -> list[dict[str, Any]]:
+    """The rows that `archloom graphs sample` prints."""
+    return [{**graph.origin, **summary(graph), "adjacency": graph.code} for graph in graphs]
+
+
+def measure(graphs: Graphs, directed: bool | None = None) -> list[dict[str, Any]]:
+    """For each graph, or each graph in a file."""
+    return [
+        {"graph": each.origin["graph"], **summary(each), **further_measures(each)} for each in _read(graphs, directed)
+    ]
+
+
+def sweep(
+    data: PathLike,
+    *,
+    out: PathLike,
+    graphs: Graphs | None = None,
+    directed: bool | None = None,
+    space: str | None = None,
+    width: float | None = None,
+    size: int | None = None,
+    epochs: int | None = None,
+    time: str | timedelta | None = None,
+    seeds: int | None = None,
+    device: str | None = None,
+    training: Mapping[str, Any] | None = None,
+) -> list[dict[str, Any]]:
+    """Train a network on each graph and on the complete one, and return the rows of `out`/results.csv.
+
+    By default: the MLP, a coarse set of WS-flex graphs, one seed, and the epochs that ten minutes allow.
+    """
+    clock = Clock()
+    from archloom.data.folders import existing_folder
+    from archloom.pipeline.request import make_sweep_request
+
+    existing_folder(Path(data))
+    options = {"space": space, "width": width, "size": size, "epochs": epochs, "seeds": seeds, "device": device}
+    request = make_sweep_request(Budget(time=time), {**options, "training": training})
+    given = None if graphs is None else _read(graphs, directed)
+    from archloom.networks.relational.layouts import LAYOUTS
+    from archloom.pipeline import sweep as pipeline
+
+    nodes = min(LAYOUTS[request.space].nodes, max(4, round(min(LAYOUTS[request.space].base) * request.width)))
+    chosen = given or sample(nodes=nodes, seeds=_QUICK_SEEDS)
+    if not any(graph.is_complete for graph in chosen):
+        chosen.insert(0, _noting(Graph.complete(chosen[0].nodes), graph="complete"))
+    return pipeline.sweep(Path(data), chosen, Path(out), request, clock)
+
+
+def analyse(tables: PathLike | Sequence[PathLike], out: PathLike | None = None) -> "Analysis":
+    """Sweet spots, fits, correlations and seed noise. With `out`, the figures are written to that folder."""
+    from archloom.topology import analysis, results
+
+    families = results.read_families(
+        [Path(each) for each in ([tables] if isinstance(tables, str | os.PathLike) else tables)]
+    )
+    found = analysis.analyse(families)
+    if out is not None:
+        from archloom.report.graph_figures import write_figures
+
+        write_figures(families, found, Path(out))
+    return found
+
+
+def _read(graphs: Graphs, directed: bool | None) -> list[Graph]:
+    sources = [graphs] if isinstance(graphs, Graph | str | os.PathLike) else graphs
+    return _numbered(
+        [g for each in sources for g in ([each] if isinstance(each, Graph) else read_graphs(Path(each), directed))]
+    )
+
+
+def _noting(graph: Graph, /, **notes: object) -> Graph:
+    return replace(graph, origin={**notes, **graph.origin})
+
+
+def _numbered(graphs: list[Graph]) -> list[Graph]:
+    return [_noting(graph, graph=str(number)) for number, graph in enumerate(graphs)]

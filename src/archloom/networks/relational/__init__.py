@@ -1,0 +1,1 @@
+"""Stock networks whose layers exchange messages along a relational graph."""

@@ -1,0 +1,155 @@
+"""`graphs sweep`: one network on many graphs and seeds, with widths matched as in the paper."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from archloom.data.dataset import Dataset, read_dataset
+from archloom.errors import ArchloomError
+from archloom.networks.relational.architecture import Relational
+from archloom.networks.relational.layouts import LAYOUTS
+from archloom.pipeline.reading import describe_data
+from archloom.pipeline.request import SweepRequest
+from archloom.progress import say
+from archloom.runs.clock import Clock, Length
+from archloom.runs.folder import RunFolder
+from archloom.storage import Document, digest, write_bytes
+from archloom.tables import to_csv
+from archloom.topology.graph import Graph
+from archloom.topology.measures import further_measures, summary
+from archloom.training.checkpoints import Checkpoint
+from archloom.training.device import choose_device, keeping_freed_memory, running_fast
+from archloom.training.groups import Group
+from archloom.training.invariance import allowed_augmentations
+from archloom.training.loop import Trainer
+from archloom.training.optimiser import make_optimiser
+from archloom.training.recipes import RECIPES
+
+GROUP = 4
+GATHER_BELOW = 0.9  # the CPU kernel skips the padding, so it pays on denser graphs than an exported file does
+_EARLY_EPOCHS = (1, 2, 3, 5, 10, 20, 50, 100)
+_MOST_EPOCHS = 200
+_SHARE_FOR_STEPS = 0.88  # of the time; the rest is for measuring and saving
+_TIMED_STEPS = 10
+
+
+class _State(Document):
+    request: dict[str, Any]
+    epochs: int
+    rows: tuple[dict[str, Any], ...] = ()
+    groups_done: int = 0
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    dataset: Dataset
+    request: SweepRequest
+    size: int
+
+    def architecture(self, graph: Graph) -> Relational:
+        shape = {"space": self.request.space, "size": self.size, "classes": self.dataset.train.classes}
+        settings = {"graph": graph.code, "scale": self.request.width, "gather_below": GATHER_BELOW}
+        return Relational.model_validate({**shape, **settings}).matched()
+
+    def trainer(self, example: Relational) -> Trainer:
+        recipe, device = RECIPES["relational"].following(self.request.training), choose_device(self.request.device)
+        torch.default_generator.manual_seed(0)
+        augmentation = allowed_augmentations(recipe, example.build(), self.dataset.train, self.size, device, 0)
+        precision = torch.bfloat16 if self.request.training.precision == "bfloat16" else torch.float32
+        return Trainer(self.dataset.train, recipe, augmentation, 0, device, precision)
+
+    def group(self, architectures: Sequence[Relational], trainer: Trainer, epochs: int) -> Group:
+        networks = []
+        for architecture in architectures:
+            torch.default_generator.manual_seed(trainer.seed)
+            networks.append(architecture.build())
+        return Group(networks, self.size, trainer, self.dataset.validation, [each / epochs for each in _looks(epochs)])
+
+    def affordable_epochs(self, graphs: Sequence[Graph], trainer: Trainer, clock: Clock) -> int:
+        """From a few steps of graphs that range from sparse to dense."""
+        by_density = sorted(graphs, key=lambda graph: graph.adjacency.mean())
+        sample = [self.architecture(by_density[len(graphs) * (2 * at + 1) // (2 * GROUP)]) for at in range(GROUP)]
+        group = self.group(sample, trainer, 1)
+        with running_fast(group.networks.train(), trainer.device):
+            optimiser = make_optimiser(group.networks, trainer.recipe)
+            with clock.paused():  # the kernels compile on first use
+                float(group.step(optimiser, 0))
+            started = time.perf_counter()
+            float(sum(group.step(optimiser, step) for step in range(_TIMED_STEPS)))
+        steps = len(graphs) * self.request.seeds * len(trainer.images) / trainer.batch_size
+        epoch = steps * (time.perf_counter() - started) / (_TIMED_STEPS * GROUP) / _SHARE_FOR_STEPS
+        if (left := (self.request.seconds or 0) - clock.seconds) < epoch:
+            raise ArchloomError(
+                f"One epoch of these {len(graphs) * self.request.seeds} networks takes about {math.ceil(epoch / 60)} "
+                "minutes. Give more --time, or fewer graphs or seeds, or a smaller --width or --size."
+            )
+        return min(int(left / epoch), _MOST_EPOCHS)
+
+
+def _looks(epochs: int) -> list[int]:
+    return [*(each for each in _EARLY_EPOCHS if each < epochs), epochs]
+
+
+def sweep(data: Path, graphs: Sequence[Graph], out: Path, request: SweepRequest, clock: Clock) -> list[dict[str, Any]]:
+    folder, table, state_path = RunFolder(out), out / "results.csv", out / "work" / "sweep.json"
+    if not state_path.exists():
+        folder.refuse_any_contents()
+    dataset = read_dataset(data, request.size)
+    say("\n".join(describe_data(dataset.summary)))
+    identity = request.model_dump(mode="json", exclude={"device"}, exclude_defaults=True)
+    identity |= {"data": dataset.digest, "graphs": digest(" ".join(graph.code for graph in graphs).encode())}
+    largest = 32 if request.space == "mlp" else 64
+    job = _Sweep(dataset, request, request.size or max(16, min(dataset.train.native_size, largest)))
+    nodes, narrowest = max(graph.nodes for graph in graphs), round(min(LAYOUTS[request.space].base) * request.width)
+    if narrowest < nodes:
+        raise ArchloomError(f"At this width a stage has {narrowest} channels, too few for a graph of {nodes} nodes.")
+
+    with torch.random.fork_rng(devices=[]), torch.enable_grad(), keeping_freed_memory(), folder.writing():
+        state = _State.read(state_path) if state_path.exists() else None
+        if state and (
+            differing := [
+                name for name in {**identity, **state.request} if identity.get(name) != state.request.get(name)
+            ]
+        ):
+            raise ArchloomError(f"{out} holds a sweep with other {' and '.join(differing)}. Give a new --out.")
+        trainer = job.trainer(job.architecture(Graph.complete(nodes)))
+        if state is None:
+            state = _State(request=identity, epochs=request.epochs or job.affordable_epochs(graphs, trainer, clock))
+            state.write(state_path)
+        say(f"{len(graphs)} graphs, {request.seeds} seeds, {state.epochs} epochs.")
+        groups = [(seed, first) for seed in range(request.seeds) for first in range(0, len(graphs), GROUP)]
+        for number, (seed, first) in list(enumerate(groups))[state.groups_done :]:
+            checkpoint = Checkpoint(folder.checkpoint(f"group-{number}"))
+            members = graphs[first : first + GROUP]
+            architectures = [job.architecture(graph) for graph in members]
+            group = job.group(architectures, replace(trainer, seed=seed), state.epochs)
+            group.train(Length(state.epochs), checkpoint, f"Group {number + 1} of {len(groups)}")
+            rows = [
+                row
+                for at, (graph, architecture) in enumerate(zip(members, architectures, strict=True))
+                for row in _rows(graph, architecture, seed, state.epochs, group.measured[:, at, 0].tolist())
+            ]
+            state = state.replace(rows=(*state.rows, *rows), groups_done=number + 1)
+            state.write(state_path)
+            checkpoint.path.unlink(missing_ok=True)
+            write_bytes(table, to_csv(state.rows).encode())
+        if not table.exists():
+            write_bytes(table, to_csv(state.rows).encode())
+    return list(state.rows)
+
+
+def _rows(
+    graph: Graph, architecture: Relational, seed: int, epochs: int, accuracies: list[float]
+) -> list[dict[str, Any]]:
+    named = {"family": architecture.space, "graph": graph.origin["graph"], "set": graph.origin.get("set", "")}
+    cost = {"width": architecture.stages[0], "masked_macs": architecture.masked_macs()}
+    described = {**summary(graph), **cost, **further_measures(graph)}
+    return [
+        {**named, "seed": seed, "epoch": epoch, "error": round(100 * (1 - accuracy), 3), **described}
+        for epoch, accuracy in zip(_looks(epochs), accuracies, strict=True)
+    ]

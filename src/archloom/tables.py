@@ -1,0 +1,92 @@
+"""Tables of text, as spreadsheets and people save them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from archloom.errors import ArchloomError
+
+
+@dataclass(frozen=True)
+class Row:
+    path: Path
+    line: int
+    cells: list[str]
+    columns: Mapping[str, int] | None = None
+
+    def text(self, column: str | int) -> str:
+        """Empty if the table has no such column."""
+        position = column if isinstance(column, int) else (self.columns or {}).get(column, len(self.cells))
+        return self.cells[position] if position < len(self.cells) else ""
+
+    def number(self, column: str | int) -> float:
+        value = as_number(self.text(column))
+        if value is None:
+            name = f"column {column + 1}" if isinstance(column, int) else column
+            raise ArchloomError(f"{self.path}, line {self.line}: {name} is {self.text(column)!r}, not a number.")
+        return value
+
+
+def as_number(text: str) -> float | None:
+    """A comma is a decimal mark: nothing that archloom reads as a number runs to thousands."""
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+def read_rows(path: Path) -> list[Row]:
+    """Without empty rows and # comments. Cells are parted by tabs, semicolons, commas or else spaces."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ArchloomError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    lines = [line for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#")]
+    delimiter = next((each for each in "\t;," if 2 * sum(each in line for line in lines) > len(lines)), " ")
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [Row(path, reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise ArchloomError(f"Cannot read {path}, line {reader.line_num}: {error}.") from None
+    return [row for row in rows if any(row.cells) and not row.cells[0].startswith("#")]
+
+
+def column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.lower())
+
+
+def under_header(rows: Sequence[Row], required: Collection[str]) -> list[Row] | None:
+    """The rows below the first that names the required columns, if there is one."""
+    for position, header in enumerate(rows):
+        names = [column_name(cell) for cell in header.cells]
+        if not set(required) <= set(names):
+            continue
+        if repeated := [name for name in names if name and names.count(name) > 1]:
+            raise ArchloomError(f"{header.path} has two columns named {repeated[0]}. Remove or rename one.")
+        body = [row for row in rows[position + 1 :] if row.cells != header.cells]
+        for row in body:
+            if any(row.cells[len(names) :]):
+                raise ArchloomError(f"{row.path}, line {row.line} has more cells than the header has names.")
+        columns = {name: at for at, name in enumerate(names) if name}
+        return [Row(row.path, row.line, row.cells, columns) for row in body]
+    return None
+
+
+def as_text(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the cell as a formula. Signs and numbers are harmless."""
+    is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(r"[-+]+|[-+]\d+(\.\d+)?", cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def to_csv(records: Iterable[Mapping[str, object]]) -> str:
+    rows = [{key: as_text(cell) if isinstance(cell, str) else cell for key, cell in each.items()} for each in records]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()

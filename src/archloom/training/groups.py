@@ -1,0 +1,67 @@
+"""Training several networks side by side on the same batches."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from archloom.data.images import ImageSet
+from archloom.runs.clock import Length
+from archloom.training.checkpoints import Checkpoint, Position
+from archloom.training.evaluation import calibrate_norms, validate
+from archloom.training.loop import Trainer
+from archloom.training.optimiser import Optimiser
+
+
+class Group:
+    """Each network ends as it would have alone. They take their steps in turn, so that each stays in the cache."""
+
+    def __init__(
+        self, networks: Sequence[nn.Module], size: int, trainer: Trainer, held_out: ImageSet, looks: Sequence[float]
+    ) -> None:
+        """`looks` are the shares of the training, ending with 1, after which the networks are measured."""
+        self.networks, self._size, self._trainer = nn.ModuleList(networks), size, trainer
+        self._held_out, self._looks = held_out, looks
+        self.measured = torch.full((len(looks), len(networks), 2), torch.nan, dtype=torch.float64)  # accuracy, loss
+        self.training = torch.ones(len(networks), dtype=torch.bool)
+
+    def train(
+        self,
+        length: Length,
+        checkpoint: Checkpoint | None = None,
+        description: str = "Training",
+        after_look: Callable[[int], None] = lambda look: None,
+    ) -> Position:
+        """`after_look` may stop some of the networks, by changing `training`."""
+
+        def look_if_due(progress: float) -> None:
+            for look, due in enumerate(self._looks):
+                if progress >= due - 1e-9 and self.measured[look].isnan().all():
+                    self._measure(look)
+                    after_look(look)
+
+        def advance(optimiser: Optimiser, position: Position) -> Tensor:
+            look_if_due(position.progress)
+            return self.step(optimiser, position.step)
+
+        checkpoint = checkpoint and replace(checkpoint, extras={"measured": self.measured, "training": self.training})
+        position = self._trainer.fit(self.networks, advance, length, checkpoint, description)
+        look_if_due(1)
+        return position
+
+    def step(self, optimiser: Optimiser, step: int) -> Tensor:
+        batch = self._trainer.batch(step, self._size)
+        losses = [self._trainer.step(network, optimiser, *batch) for _, network in self._still_training()]
+        return torch.stack(losses).nanmean()  # one that diverges does not stop the others
+
+    def _still_training(self) -> list[tuple[int, nn.Module]]:
+        return [(index, network) for index, network in enumerate(self.networks) if self.training[index]]
+
+    def _measure(self, look: int) -> None:
+        trainer = self._trainer
+        for index, network in self._still_training():
+            calibrate_norms(network, trainer.images, self._size, trainer.device)
+            accuracy, loss = validate(network, self._held_out, self._size, trainer.device)
+            self.measured[look, index] = torch.tensor([accuracy, loss], dtype=torch.float64).nan_to_num(torch.inf)
+            network.train()

@@ -1,0 +1,71 @@
+import csv
+import io
+
+import pytest
+import torch
+
+import archloom
+from archloom import ArchloomError, Budget
+from archloom.networks.relational.architecture import Relational
+from archloom.runs.clock import Length
+from archloom.topology.generators import generate
+from archloom.training.groups import Group
+from archloom.training.loop import Trainer
+from archloom.training.recipes import RECIPES
+from tests.making import command, image_set, striped_images
+
+GRAPHS = [generate("ws-flex", 16, degree, 0.3) for degree in (3, 4, 6, 9, 13)]
+SMALL = {"graphs": GRAPHS, "width": 0.125, "size": 16, "epochs": 4, "seeds": 2}
+
+
+@pytest.mark.parametrize("recipe", ["relational", "supernet"])
+def test_networks_trained_in_a_group_equal_those_trained_apart(recipe):
+    images = image_set(striped_images(22, size=8))
+    trainer = Trainer(images, RECIPES[recipe], ("mirror", "shift"))
+
+    def networks():
+        torch.manual_seed(0)
+        return [Relational(space="mlp", size=8, classes=3, graph=g.code, scale=0.1).build() for g in GRAPHS[::2]]
+
+    together, apart = networks(), networks()
+    Group(together, 8, trainer, images, [0.5, 1]).train(Length(4))
+    for member, alone in zip(together, apart, strict=True):
+        trainer.train(alone, 8, Length(4))
+        torch.testing.assert_close(member.state_dict(), alone.state_dict())
+
+
+def test_a_sweep_resumes_to_the_same_table_and_can_be_analysed(stripes, tmp_path, monkeypatch):
+    rows, train = archloom.graphs.sweep(stripes, out=tmp_path / "a", **SMALL), Group.train
+    assert len(rows) == 6 * 2 * 4
+    assert {row["epoch"] for row in rows} == {1, 2, 3, 4}
+    assert len({row["width"] for row in rows}) == 6
+    assert max(row["masked_macs"] for row in rows) < 1.02 * rows[0]["masked_macs"]
+    calls = []
+
+    def failing(group, *arguments):
+        if calls.append(group) or len(calls) == 3:
+            raise KeyboardInterrupt
+        return train(group, *arguments)
+
+    monkeypatch.setattr(Group, "train", failing)
+    with pytest.raises(KeyboardInterrupt):
+        archloom.graphs.sweep(stripes, out=tmp_path / "b", **SMALL)
+    assert archloom.graphs.sweep(stripes, out=tmp_path / "b", **SMALL) == rows
+    assert len(calls) == 5
+    assert archloom.graphs.analyse(tmp_path / "b").families["mlp"].complete_error < 60
+    with pytest.raises(ArchloomError, match="other epochs"):
+        archloom.graphs.sweep(stripes, out=tmp_path / "b", **SMALL | {"epochs": 5})
+    with pytest.raises(ArchloomError, match="holds other files"):
+        archloom.graphs.sweep(stripes, out=tmp_path, **SMALL)
+
+
+def test_a_sampled_graph_is_measured_and_trained_from_its_file(stripes, tmp_path):
+    sampled = command("graphs", "sample", "--generator", "ring", "--nodes", 8, "--degree", 4).stdout
+    (tmp_path / "ring.csv").write_text(sampled)
+    (measured,) = csv.DictReader(io.StringIO(command("graphs", "measure", tmp_path / "ring.csv").stdout))
+    assert (float(measured["clustering"]), int(measured["diameter"])) == (0.5, 2)
+    settings = {"graphs": [str(tmp_path / "ring.csv")]}
+    options = {"space": "mlp", "epochs": 2, "budget": Budget(macs="200k")}
+    result = archloom.search(stripes, out=tmp_path / "run", relational=settings, **options)
+    assert result.architecture["graph"] in sampled
+    assert 120e3 < result.macs <= 200e3

@@ -1,0 +1,64 @@
+import networkx
+import numpy as np
+import pytest
+
+from archloom import ArchloomError
+from archloom.topology.files import read_graphs
+
+# A triangle with a tail: a-b, b-c, a-c, c-d.
+EXPECTED = [[0, 1, 1, 0], [1, 0, 1, 0], [1, 1, 0, 1], [0, 0, 1, 0]]
+
+
+def read(tmp_path, text, **options):
+    (tmp_path / "graph.csv").write_bytes(text.encode())
+    return read_graphs(tmp_path / "graph.csv", **options)[0].adjacency.astype(int).tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0 1\n1 2\n0 2\n2 3\n",
+        "# made by networkx\n0 1 {}\n1 2 {}\n0  2 {}\n2 3 {}\n3 3 {}",
+        "c,d\nb,c\na,b\nc,a\n",
+        "\ufeffMy brain;;\r\n\r\nTarget;SOURCE;Weight\r\na;b;0,5\r\nb;c;1\r\n;;\r\na;c;2\r\nc;d;1\r\na;d;0\r\n",
+        "9\t10\n10\t11\n9\t11\n11\t100\n",
+        "0,1,1,0\n1,0,1,0\n1,1,0,1\n0,0,1,0\n",
+        "1 .5 2e3 0\n1 1 1 0\n1 1 1 1\n0 0 1 1\n",
+        ",a,b,c,d\na,,1,1,\nb,1,,1,\nc,1,1,,1\nd,,,1,\n",
+        ",0,1,2,3\n0,0,1,1,0\n1,1,0,1,0\n2,1,1,0,1\n3,0,0,1,0\n",
+        "a,b,c,d\n0,1,1,0\n1,0,1,0\n1,1,0,1\n0,0,1,0\n",
+        "a b c d\na 0 1 1 0\nb 1 0 1 0\nc 1 1 0 1\nd 0 0 1 0\n",
+        "a,0,1,1,0\nb,1,0,1,0\nc,1,1,0,1\nd,0,0,1,0\n",
+    ],
+)
+def test_a_graph_is_read_however_it_was_saved(tmp_path, text):
+    assert read(tmp_path, text) == EXPECTED
+
+
+def test_every_form_agrees_on_direction(tmp_path):
+    network = networkx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 1)])
+    networkx.write_graphml(network, tmp_path / "a.graphml")
+    networkx.write_edgelist(network, tmp_path / "a.txt")
+    np.save(tmp_path / "a.npy", networkx.to_numpy_array(network))
+    graphs = [*read_graphs(tmp_path / "a.graphml"), *read_graphs(tmp_path / "a.npy")]
+    for graph in (*graphs, *read_graphs(tmp_path / "a.txt", directed=True)):
+        assert np.argwhere(graph.adjacency).tolist() == [[1, 0], [1, 3], [2, 1], [3, 2]]  # the first reads the second
+    assert not read_graphs(tmp_path / "a.graphml", directed=False)[0].is_directed
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0 1\n1 2\n", "could be a matrix or a list"),
+        ("area,projects to\na,b\nb,c\nc,a\n", "may be a header"),
+        ("source,target\na,b\nc,\n", "line 3: an edge needs two nodes"),
+        ("0,1,1,0\n1,0,x,0\n1,1,0,1\n0,0,1,0\n", "line 2: column 3 is 'x'"),
+        ("0,1,1,0,1\n1,0,1,0,1\n", "not a square matrix"),
+        (",a,b,c,d\nb,0,1,1,0\na,1,0,1,0\nc,1,1,0,1\nd,0,0,1,0\n", "different orders"),
+        ("graph,adjacency\n0,64xffee\n", "cut off"),
+        ("", "0 nodes"),
+    ],
+)
+def test_what_cannot_be_read_for_certain_is_explained(tmp_path, text, message):
+    with pytest.raises(ArchloomError, match=message):
+        read(tmp_path, text)
