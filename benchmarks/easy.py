@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 from archloom.data.images import ImageSet
-from archloom.runs.clock import Clock
 from archloom.training.device import keeping_freed_memory
 from archloom.training.throughput import has_bfloat16, measure_throughput
 
@@ -37,4 +36,4 @@ def peer_settings(network: nn.Module, work: Callable[[bool], None], easy: bool) 
 def our_precision(images: ImageSet) -> torch.dtype:
     """As a timed run chooses it."""
     precisions = [torch.float32, torch.bfloat16] if has_bfloat16(CPU) else [torch.float32]
-    return measure_throughput(images, CPU, precisions, Clock()).precision
+    return measure_throughput(images, CPU, precisions).precision

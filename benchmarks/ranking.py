@@ -19,11 +19,11 @@ from archloom.data.dataset import Dataset, read_dataset
 from archloom.methods.contract import Task
 from archloom.methods.mixpath.diagnosis import norm_ratios, path_features
 from archloom.methods.mixpath.evolution import nsga2, random_search
-from archloom.methods.mixpath.method import MixPath, Storage
+from archloom.methods.mixpath.method import MixPath
 from archloom.methods.mixpath.sampling import Sampler
-from archloom.methods.mixpath.scorer import Scorer
+from archloom.methods.mixpath.scorer import Score, Scorer
 from archloom.methods.mixpath.settings import MixPathSettings
-from archloom.methods.mixpath.supernet import SupernetRecord
+from archloom.methods.mixpath.storage import Storage, SupernetRecord
 from archloom.networks.paths.blocks import SLOT_OPERATIONS
 from archloom.nn.choice import Selection
 from archloom.runs.clock import Clock, Length
@@ -35,7 +35,7 @@ from benchmarks.easy import CPU
 from benchmarks.store import kept, results_folder
 from benchmarks.tables import read_table, required
 
-_SCALES = {"nb101": (16, 1 / 8, 2), "macro": (32, 1 / 4, 3), "s1": (16, 1 / 6, 2)}  # size, width, epochs
+_SCALES = {"nb101": (16, 1 / 8, 4), "macro": (32, 1 / 4, 3), "s1": (16, 1 / 6, 2)}  # size, width, epochs
 _SEEDS = 2
 _MACRO_NETWORKS, _RANDOM_NETWORKS, _EVALUATIONS = 200, 30, 96
 _CALIBRATION, _SEARCH_IMAGES, _RANKING_IMAGES = 128, 512, 2048
@@ -72,8 +72,8 @@ class Study:
 
         truth, selections = [float(row["test_acc"]) for row in rows], [selection(row) for row in rows]
         return {
-            "tau, calibrated": _tau(_scores(method, selections, _RANKING_IMAGES), truth),
-            "tau, not calibrated": _tau(_scores(method, selections, _RANKING_IMAGES, calibrated=False), truth),
+            **_taus("calibrated", _scores(method, selections, _RANKING_IMAGES), truth),
+            **_taus("not calibrated", _scores(method, selections, _RANKING_IMAGES, calibrated=False), truth),
             "tau of parameters": _tau([int(row["params"]) for row in rows], truth),
         }
 
@@ -84,7 +84,7 @@ class Study:
         selections = [tuple((int(digit),) for digit in row["arch"]) for row in rows]
         truth = [float(row["acc_mean"]) for row in rows]
         return {
-            "tau": _tau(_scores(self.trained("macro", "count", seed), selections, _RANKING_IMAGES), truth),
+            **_taus("calibrated", _scores(self.trained("macro", "count", seed), selections, _RANKING_IMAGES), truth),
             "tau of MACs": _tau([int(row["flops"]) for row in rows], truth),
         }
 
@@ -103,12 +103,12 @@ class Study:
             "final loss": statistics.mean(losses[-5:]),
         }
         for name, calibrated in (("calibrated", True), ("not calibrated", False)):
-            scores = _scores(method, selections, _SEARCH_IMAGES, calibrated)
+            scores = [each.accuracy for each in _scores(method, selections, _SEARCH_IMAGES, calibrated)]
             figures |= {f"accuracy, {name}": statistics.mean(scores), f"its spread, {name}": statistics.stdev(scores)}
         return figures
 
     def search(self, seed: int) -> Figures:
-        """The hypervolume is the share that a front dominates, from chance to 100% and up to the most MACs."""
+        """The hypervolume is the share that a front dominates, from chance to certainty and up to the most MACs."""
         method, figures = self.trained("s1", "count", seed), {}
         region, chance = method.region, 1 / self.dataset.train.classes
         most_macs = region.costs.cost(region.selection(region.lengths - 1)).macs
@@ -138,10 +138,14 @@ def _scorer(method: MixPath, images: int, calibrated: bool = True) -> Scorer:
     return Scorer(method.supernet, calibration, method.held_out.sample(images, seed=0), CPU)
 
 
-def _scores(method: MixPath, selections: Iterable[Selection], images: int, calibrated: bool = True) -> list[float]:
+def _scores(method: MixPath, selections: Iterable[Selection], images: int, calibrated: bool = True) -> list[Score]:
     scorer = _scorer(method, images, calibrated)
     with scorer.running():
-        return [scorer.score(selection) for selection in selections]
+        return [scorer.measure(selection) for selection in selections]
+
+
+def _taus(name: str, scores: list[Score], truth: list[float]) -> Figures:
+    return {f"tau of {kind}, {name}": _tau([getattr(each, kind) for each in scores], truth) for kind in Score._fields}
 
 
 def _tau(scores: list[Any], truth: list[float]) -> float:

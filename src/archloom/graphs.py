@@ -1,6 +1,7 @@
 """The study of relational graphs, in Python: `archloom.graphs.sample`, `measure`, `sweep` and `analyse`."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -46,6 +47,8 @@ def sample(
         raise ArchloomError("Give a degree, or a clustering together with a path length, or neither.")
     if set not in ("coarse", "fine") or seed < 0 or (rewire is not None and degree is None):
         raise ArchloomError("The set is coarse or fine, the seed is 0 or more, and a rewiring chance needs a degree.")
+    if rewire and not generator.startswith("ws"):
+        raise ArchloomError(f"Only ws and ws-flex rewire, not {generator}.")
     if degree is not None or generator == "complete":
         return _numbered([generate(generator, nodes, degree or 0, rewire or 0, seed)])
     usual = _PAPER_SEEDS if clustering is None else _QUICK_SEEDS
@@ -100,8 +103,10 @@ def sweep(
     from archloom.networks.relational.layouts import LAYOUTS
     from archloom.pipeline import sweep as pipeline
 
-    nodes = min(LAYOUTS[request.space].nodes, max(4, round(min(LAYOUTS[request.space].base) * request.width)))
+    nodes = min(LAYOUTS[request.space].nodes, max(4, int(LAYOUTS[request.space].narrowest * request.width)))
     chosen = given or sample(nodes=nodes, seeds=_QUICK_SEEDS)
+    if given is not None and not given:
+        raise ArchloomError("There is no graph in what was given for graphs.")
     if not any(graph.is_complete for graph in chosen):
         chosen.insert(0, _noting(Graph.complete(chosen[0].nodes), graph="complete"))
     return pipeline.sweep(Path(data), chosen, Path(out), request, clock)
@@ -130,8 +135,13 @@ def _read(graphs: Graphs, directed: bool | None) -> list[Graph]:
 
 
 def _noting(graph: Graph, /, **notes: object) -> Graph:
-    return replace(graph, origin={**notes, **graph.origin})
+    """The notes come first in its table row."""
+    return replace(graph, origin=notes | graph.origin | notes)
 
 
 def _numbered(graphs: list[Graph]) -> list[Graph]:
-    return [_noting(graph, graph=str(number)) for number, graph in enumerate(graphs)]
+    """Each gets a name of its own."""
+    names = [graph.origin.get("graph", str(number)) for number, graph in enumerate(graphs)]
+    uses = Counter(names)
+    names = [name if uses[name] == 1 else f"{name} ({number + 1})" for number, name in enumerate(names)]
+    return [_noting(graph, graph=name) for graph, name in zip(graphs, names, strict=True)]

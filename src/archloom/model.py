@@ -55,11 +55,19 @@ class Model:
         """The PyTorch network in evaluation mode, from RGB in 0..1 to logits."""
         if self._run is None:
             raise ArchloomError("An ONNX file holds no PyTorch module. Load the run folder instead.")
+        import torch
+
+        from archloom.export.onnx import mismatch
         from archloom.networks.families import build_network, read_architecture
         from archloom.networks.weights import load_weights
 
         network = build_network(read_architecture(self._run.architecture), self._space)
-        return load_weights(network, self._run.weights).eval()
+        network = load_weights(network, self._run.weights).eval()
+        if self._space is not None:  # its code is not stored, so it may have changed
+            images = torch.rand(2, 3, self.size, self.size, generator=torch.Generator().manual_seed(0))
+            if mismatch(network, self._predictor, images):
+                raise ArchloomError(f"With this space the network differs from {self.onnx_path}. Give the run's own.")
+        return network
 
     def predict(self, images: ImageSource | Iterable[ImageSource]) -> list[Prediction]:
         """One prediction for each file, Pillow image or uint8 array, and for each image below a folder."""

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from archloom.errors import ArchloomError
 
+_COMMENT = r"^ *#+( .*)?$"  # with the space, so that #1 can be a name
+
 
 @dataclass(frozen=True)
 class Row:
@@ -40,20 +42,24 @@ def as_number(text: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def read_rows(path: Path) -> list[Row]:
-    """Without empty rows and # comments. Cells are parted by tabs, semicolons, commas or else spaces."""
+def read_rows(path: Path, ignoring: str = "") -> list[Row]:
+    """Without empty rows and # comments. Cells are parted by tabs, semicolons, commas or else spaces.
+
+    `ignoring` is a pattern for text to leave out.
+    """
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise ArchloomError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    lines = [line for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#")]
+    text = re.sub(f"{_COMMENT}|{ignoring}", "", text, flags=re.MULTILINE)
+    lines = [line for line in text.split("\n") if line.strip()]
     delimiter = next((each for each in "\t;," if 2 * sum(each in line for line in lines) > len(lines)), " ")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [Row(path, reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise ArchloomError(f"Cannot read {path}, line {reader.line_num}: {error}.") from None
-    return [row for row in rows if any(row.cells) and not row.cells[0].startswith("#")]
+    return [row for row in rows if any(row.cells)]
 
 
 def column_name(cell: str) -> str:

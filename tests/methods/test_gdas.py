@@ -13,8 +13,8 @@ from archloom.methods.gdas.search import Search
 from archloom.methods.gdas.settings import GdasSettings
 from archloom.methods.gdas.spaces import DartsSpace, Nb201Space
 from archloom.methods.gdas.steering import Steering
+from archloom.methods.own import OwnNetwork
 from archloom.networks.cells.genotype import Genotype
-from archloom.networks.custom import OwnNetwork
 from archloom.nn import Choice, Zero
 from archloom.training.checkpoints import Checkpoint
 from tests.making import image_set, striped_images, task_for

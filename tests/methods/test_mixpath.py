@@ -4,6 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from scipy.stats import gmean
 
 from archloom import Budget
 from archloom.cost.choices import ChoiceCosts
@@ -16,7 +17,7 @@ from archloom.networks.paths.architecture import MultiPath
 from archloom.nn import Choice, ShadowNorm
 from archloom.nn.choice import Choices
 from archloom.runs.clock import Length
-from archloom.training.evaluation import calibrate_norms, validate
+from archloom.training.evaluation import calibrate_norms, run_over, validate
 from archloom.training.loop import Trainer
 from archloom.training.recipes import FROM_SCRATCH
 from tests.making import CPU, image_set, striped_images
@@ -90,13 +91,15 @@ def test_scores_are_those_of_calibrated_networks_in_any_order(trained):
     for order in (selections, selections[::-1]):
         scorer = Scorer(trained, IMAGES, HELD_OUT, CPU)
         with scorer.running():
-            found.append({selection: scorer.score(selection) for selection in order})
+            found.append({selection: scorer.measure(selection) for selection in order})
     assert found[0] == found[1]
     assert all(torch.equal(each, before[name]) for name, each in trained.network.state_dict().items())
     for selection, score in found[0].items():
         network = trained.choices.freeze(selection)
         calibrate_norms(network, IMAGES, 16, CPU)
-        assert score == pytest.approx(validate(network, HELD_OUT, 16, CPU)[0], abs=1e-4)
+        logits, labels = run_over(network, HELD_OUT, 16, CPU), torch.from_numpy(HELD_OUT.labels)
+        assert score.accuracy == validate(network, HELD_OUT, 16, CPU)[0]
+        assert score.likelihood == pytest.approx(gmean(logits.softmax(1)[range(len(labels)), labels]), abs=1e-4)
 
 
 def test_nsga2_scores_only_new_networks_that_fit_and_beats_random_search(trained):

@@ -10,12 +10,26 @@ from torch import nn
 import archloom
 from archloom import ArchloomError, Budget
 from archloom.cost.measure import count_network
+from archloom.methods.mixpath.scorer import Scorer
 from archloom.methods.mixpath.supernet import Supernet
-from archloom.nn import Choice
+from archloom.nn import Choice, Zero
 from examples.own_space import space
 from tests.making import command, noise_images, python, write_folder
 
 SHORT = {"gdas": {"search_epochs": 1, "search_size": 16}, "mixpath": {"search_epochs": 3, "evaluations": 4}}
+
+
+def ending_in(*layers):
+    return nn.Sequential(Choice("mix", [nn.Conv2d(3, 4, 1), nn.Conv2d(3, 4, 3, padding=1)], most=2), *layers)
+
+
+class Viewing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.features, self.classifier = ending_in(), nn.Linear(4 * 32 * 32, 3)
+
+    def forward(self, images):
+        return self.classifier(self.features(images).view(len(images), -1))
 
 
 @pytest.mark.parametrize(
@@ -94,6 +108,39 @@ def test_a_run_on_one_s_own_space_needs_that_space_for_its_module_only(stripes, 
         archloom.search(stripes, out=tmp_path, space=other, size=32, budget=Budget(macs="3M", time="30s"))
 
 
+def test_shared_frozen_and_lazy_layers_come_through_mixpath(stripes, tmp_path):
+    def make(classes, activation=nn.ReLU):
+        shared, frozen = nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4).requires_grad_(False)
+        frozen.running_mean.fill_(0.25)
+        return ending_in(frozen, shared, activation(), shared, nn.MaxPool2d(8), nn.Flatten(), nn.LazyLinear(classes))
+
+    result = archloom.search(stripes, out=tmp_path / "a", space=make, method="mixpath", epochs=2, mixpath={"paths": 1})
+    assert len(result.search["scored"]) == 2
+    assert archloom.load(tmp_path / "a", space=make).module[1].running_mean.tolist() == [0.25] * 4
+    with pytest.raises(ArchloomError, match="differs from"):
+        _ = archloom.load(tmp_path / "a", space=lambda classes: make(classes, nn.Tanh)).module
+    with pytest.raises(ArchloomError, match="another space"):
+        archloom.search(stripes, out=tmp_path / "b", space=lambda n: make(n, nn.Tanh), from_=tmp_path / "a")
+    with pytest.raises(ArchloomError, match=r"must give \(2, 3\)"):
+        archloom.train(tmp_path / "a", stripes, out=tmp_path / "b", space=make(5))
+
+
+def test_an_interrupted_evolution_keeps_its_scores(stripes, tmp_path, monkeypatch):
+    options = {"space": space, "method": "mixpath", "epochs": 1, "search_only": True, "mixpath": {"evaluations": 20}}
+    unbroken, outputs, runs = archloom.search(stripes, out=tmp_path / "a", **options), Scorer._outputs, []
+
+    def failing(scorer, selection):
+        if runs.append(selection) or len(runs) == 15:
+            raise KeyboardInterrupt
+        return outputs(scorer, selection)
+
+    monkeypatch.setattr(Scorer, "_outputs", failing)
+    with pytest.raises(KeyboardInterrupt):
+        archloom.search(stripes, out=tmp_path / "b", **options)
+    assert archloom.search(stripes, out=tmp_path / "b", **options).search == unbroken.search
+    assert len(runs) == 21
+
+
 def test_the_user_s_module_is_not_changed(stripes, tmp_path):
     network = space(3)
     before = {name: each.clone() for name, each in network.state_dict().items()}
@@ -110,6 +157,18 @@ def test_the_user_s_module_is_not_changed(stripes, tmp_path):
         ({"space": "s1", "budget": Budget(macs="10M")}, "smallest network on offer has"),
         ({"space": space(7)}, r"must give \(2, 3\), not \(2, 7\)"),
         ({"space": Choice("mix", [nn.Conv2d(3, 3, 3), nn.Identity()])}, "outputs of one shape"),
+        ({"space": lambda: space(3)}, "a function from the number of classes"),
+        ({"space": Viewing()}, "flatten or reshape"),
+        ({"space": ending_in(nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.LazyLinear(3))}, "cannot be exported"),
+        ({"space": "macro", "mixpath": {"depth": 2}}, "fixed depth"),
+        ({"space": "darts-frc", "gdas": {"search_width": 6}}, "a width that 4 divides"),
+        (
+            {
+                "space": nn.Sequential(Choice("a", [Zero(), nn.Conv2d(3, 3, 7, padding=3)]), space(3)),
+                "budget": Budget(params=3200),
+            },
+            "ignores its input",
+        ),
         ({"from_": "nowhere"}, "holds no supernet"),
     ],
 )

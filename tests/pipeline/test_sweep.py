@@ -69,3 +69,10 @@ def test_a_sampled_graph_is_measured_and_trained_from_its_file(stripes, tmp_path
     result = archloom.search(stripes, out=tmp_path / "run", relational=settings, **options)
     assert result.architecture["graph"] in sampled
     assert 120e3 < result.macs <= 200e3
+
+
+def test_a_budget_too_narrow_for_the_given_graph_is_refused(stripes, tmp_path):
+    (tmp_path / "ring.txt").write_text("".join(f"{node} {(node + 1) % 64}\n" for node in range(64)))
+    options = {"method": "relational", "relational": {"graphs": [str(tmp_path / "ring.txt")]}}
+    with pytest.raises(ArchloomError, match="smallest network on offer"):
+        archloom.check(stripes, budget=Budget(params="30k"), **options)

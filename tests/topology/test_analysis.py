@@ -47,6 +47,12 @@ def test_a_table_from_a_european_spreadsheet_gives_the_same_result(tmp_path):
     assert json.loads(printed) == archloom.graphs.analyse(tmp_path / "clean.csv").model_dump(mode="json")
 
 
+def test_separate_cliques_are_not_taken_for_the_complete_graph(tmp_path):
+    rows = [{"graph": "#1", "connected": False, "error": 10}, {"graph": "all", "connected": True, "error": 30}]
+    (tmp_path / "t.csv").write_text(to_csv([row | {"clustering": 1, "path_length": 1} for row in rows]))
+    assert archloom.graphs.analyse(tmp_path / "t.csv").families["t"].mean_gain == 20
+
+
 def test_one_seed_gives_no_sweet_spot_and_says_why(tmp_path):
     (tmp_path / "t.csv").write_text(to_csv(planted(seeds=1)))
     printed = command("graphs", "analyse", tmp_path / "t.csv").stdout

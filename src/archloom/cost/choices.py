@@ -76,7 +76,6 @@ def limits(budget: Budget) -> np.ndarray:
 def _count_by_conditions(choices: Choices, size: int) -> dict[Conditions, np.ndarray]:
     terms = defaultdict[Conditions, np.ndarray](lambda: np.zeros(_LAYERS + 1))
     within: list[int] = []
-    seen: set[tuple[Conditions, Tensor]] = set()
     counted = 0
 
     def settle() -> np.ndarray:
@@ -87,9 +86,6 @@ def _count_by_conditions(choices: Choices, size: int) -> dict[Conditions, np.nda
 
     def count(layer: nn.Module, _: object, output: object) -> None:
         term = settle()
-        for parameter in layer.parameters(recurse=False):
-            term[PARAMS] += parameter.numel() * ((tuple(within), parameter) not in seen)
-            seen.add((tuple(within), parameter))
         if isinstance(output, Tensor) and not any(layer.children()) and not isinstance(layer, _FREE_IN_THE_EXPORT):
             term[_WRITTEN if isinstance(layer, nn.Conv2d | nn.Linear) else _PASSED] += output.numel()
             term[_LAYERS] += 1
@@ -108,14 +104,26 @@ def _count_by_conditions(choices: Choices, size: int) -> dict[Conditions, np.nda
 
         return outputs
 
-    network = choices.network.eval()
+    def first_option(choice: Choice) -> int:
+        return choices.names.index(choice.name) * choices.offered.shape[1]
+
+    def count_parameters(layer: nn.Module, conditions: frozenset[int]) -> None:
+        for parameter in layer.parameters(recurse=False):
+            terms[tuple(sorted(conditions))][PARAMS] += parameter.numel() * ((conditions, parameter) not in seen)
+            seen.add((conditions, parameter))
+        for index, child in enumerate(layer.options if isinstance(layer, Choice) else layer.children()):
+            count_parameters(
+                child, conditions | {first_option(layer) + index} if isinstance(layer, Choice) else conditions
+            )
+
+    network, seen = choices.network.eval(), set[tuple[frozenset[int], Tensor]]()
+    count_parameters(network, frozenset())
     choices.select(choices.everything)
     with ExitStack() as undo, counting_macs() as macs:
         for layer in network.modules():
             undo.enter_context(layer.register_forward_hook(count))
             if isinstance(layer, Choice):
-                first = choices.names.index(layer.name) * choices.offered.shape[1]
-                vars(layer)["outputs"] = counting_outputs(layer, first)
+                vars(layer)["outputs"] = counting_outputs(layer, first_option(layer))
                 undo.callback(vars(layer).pop, "outputs")
         network(torch.zeros(1, 3, size, size, device=next(network.parameters()).device))
     return terms

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
+from archloom.errors import ArchloomError
 from archloom.inference.images import resize
 from archloom.storage import cache_folder
 
@@ -54,6 +55,8 @@ class ImageSet:
 
     def hold_out(self, share: float, most: int) -> tuple["ImageSet", "ImageSet"]:
         """A sample that depends on the images alone, and the rest."""
+        if len(self) < 4:
+            raise ArchloomError(f"This method cannot both train and score on {len(self)} training images. Add images.")
         held = self.sample(min(max(2, int(share * len(self))), most), seed=0)
         return held, self[~np.isin(self.rows, held.rows)]
 

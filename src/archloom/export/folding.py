@@ -29,7 +29,8 @@ def _as_conv(path: nn.Module) -> nn.Conv2d | None:
     conv, *rest = list(path) or [path] if type(path) is nn.Sequential else [path]
     if type(conv) is not nn.Conv2d or conv.padding_mode != "zeros" or not all(side % 2 for side in conv.kernel_size):
         return None
-    if conv.padding != tuple(side // 2 * step for side, step in zip(conv.kernel_size, conv.dilation, strict=True)):
+    centring = tuple(side // 2 * step for side, step in zip(conv.kernel_size, conv.dilation, strict=True))
+    if conv.padding not in ("same", centring):
         return None
     if len(rest) == 1 and type(rest[0]) is nn.BatchNorm2d and rest[0].track_running_stats:
         return fuse_conv_bn_eval(conv, rest[0])

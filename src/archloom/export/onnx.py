@@ -43,7 +43,6 @@ def to_onnx(network: nn.Module, size: int) -> bytes:
     return file.getvalue()
 
 
-@torch.no_grad()
 def export_classifier(network: nn.Module, classes: Sequence[str], images: Tensor) -> bytes:
     """A self-describing file that gives the network's answers on `images`, alone and in a batch."""
     size = images.shape[-1]
@@ -53,10 +52,18 @@ def export_classifier(network: nn.Module, classes: Sequence[str], images: Tensor
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in described.items()})
     model = graph.SerializeToString()
 
-    predictor, expected = Predictor(model), network.cpu().eval()(images)
+    if error := mismatch(network.cpu().eval(), Predictor(model), images):
+        raise ArchloomError(f"The ONNX export differs from the trained network by {error:.3g} in a logit.")
+    return model
+
+
+@torch.no_grad()
+def mismatch(network: nn.Module, predictor: Predictor, images: Tensor) -> float:
+    """The largest difference in a logit, for one image alone or in the batch; zero if it is only rounding."""
+    expected = network(images.clone())
     for count in (1, len(images)):
         actual = torch.from_numpy(predictor.logits(images[:count].contiguous().numpy()))
         error = float((actual - expected[:count]).abs().max())
         if not error <= _TOLERANCE * max(1.0, float(expected.abs().max())):
-            raise ArchloomError(f"The ONNX export differs from the trained network by {error:.3g} in a logit.")
-    return model
+            return error
+    return 0

@@ -16,6 +16,7 @@ from archloom.training.checkpoints import Checkpoint
 from archloom.training.invariance import allowed_augmentations
 from archloom.training.loop import Trainer
 from archloom.training.recipes import Recipe
+from archloom.training.settings import TrainingSettings
 from archloom.training.throughput import Throughput
 
 Decided = TypeVar("Decided")
@@ -37,6 +38,7 @@ class Task:
     search_seconds: float | None  # None: the run is sized by work, and timing must decide nothing
     training_seconds: float | None
     epochs: int | None = None
+    training: TrainingSettings = field(default_factory=TrainingSettings)
     decided: dict[str, Any] = field(default_factory=dict)  # goes into the journal
 
     def remember(self, name: str, decide: Callable[[], Decided]) -> Decided:
@@ -70,6 +72,8 @@ class Task:
         return seconds / self.throughput.training_seconds(1, images * math.sqrt(len(self.images)))
 
     def search_trainer(self, images: ImageSet, recipe: Recipe, network: nn.Module, size: int) -> Trainer:
+        shared = {"augmentation", "batch_size"} | (set() if self.training.recipe else {"learning_rate"})
+        recipe = recipe.following(TrainingSettings(**self.training.model_dump(include=shared)))
         augmentation = self.remember(
             "search_augmentation", lambda: allowed_augmentations(recipe, network, images, size, self.device, self.seed)
         )

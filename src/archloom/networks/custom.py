@@ -1,6 +1,7 @@
 """Networks from a user's own space. Their code stays with the user; only the decisions are stored."""
 
 import copy
+import inspect
 import re
 from collections.abc import Callable
 from typing import Literal
@@ -10,25 +11,44 @@ from torch import nn
 
 from archloom.errors import ArchloomError
 from archloom.networks.architecture import Architecture
-from archloom.nn.choice import Choices, Decisions
+from archloom.nn.choice import Choices
 from archloom.storage import digest
 
 UserSpace = nn.Module | Callable[[int], nn.Module]  # a network with choices, or what makes one for a class count
+_LIBRARIES = ("torch.", "archloom.")
 
 
-def instantiate(space: UserSpace, classes: int) -> nn.Module:
-    network = copy.deepcopy(space) if isinstance(space, nn.Module) else space(classes) if callable(space) else None
-    if not isinstance(network, nn.Module):
-        raise ArchloomError("A space is a name, an nn.Module, or a function from the number of classes to one.")
+def _fresh_copy(space: UserSpace, classes: int) -> nn.Module:
+    cure = "A space is a name, an nn.Module, or a function from the number of classes to one."
+    if isinstance(space, nn.Module):
+        return copy.deepcopy(space).cpu()
+    try:
+        inspect.signature(space).bind(classes)
+    except TypeError:
+        raise ArchloomError(cure) from None
+    if not isinstance(network := space(classes), nn.Module):
+        raise ArchloomError(cure)
     return network.cpu()
 
 
+def instantiate(space: UserSpace, classes: int, size: int) -> nn.Module:
+    network = _fresh_copy(space, classes)
+    if any(map(nn.parameter.is_lazy, network.parameters())):
+        choices = Choices(network)
+        choices.select(choices.everything)
+        with torch.no_grad():
+            network.eval()(torch.zeros(2, 3, size, size))
+    return network
+
+
 def fingerprint(space: UserSpace) -> str:
-    """Tells one space from another by its layers."""
+    """Tells one space from another by its layers and the code of their `forward`."""
     with torch.random.fork_rng(devices=[]):
-        network = instantiate(space, classes=2)
-    layers = re.sub(r"0x[0-9a-f]+", "", repr(network))
-    return f"{type(network).__name__} with digest {digest(layers.encode())}"
+        network = _fresh_copy(space, classes=2)
+    own = [type(each).forward for each in network.modules() if not type(each).__module__.startswith(_LIBRARIES)]
+    code = [(each.co_code, each.co_names, each.co_consts) for each in (inspect.unwrap(f).__code__ for f in own)]
+    described = re.sub(r"<code object .*?>|0x[0-9a-f]+", "", f"{network}{code}")
+    return f"{type(network).__name__} with digest {digest(described.encode())}"
 
 
 class Custom(Architecture):
@@ -42,39 +62,9 @@ class Custom(Architecture):
                 f"This network comes from the space {self.space}, whose code is not stored. "
                 "Pass that space, as in archloom.load(run, space=...) or archloom.train(..., space=...)."
             )
-        choices = Choices(instantiate(space, self.classes))
+        choices = Choices(instantiate(space, self.classes, self.size))
         return choices.freeze(choices.selection(self.decisions)).eval()
 
     def describe(self) -> str:
         decided = ", ".join(f"{name}={'+'.join(labels)}" for name, labels in self.decisions.items())
         return f"{self.space}({decided}) at {self.size} px"
-
-
-class OwnNetwork:
-    """A user's space, checked against the data."""
-
-    def __init__(self, space: UserSpace, classes: int, size: int) -> None:
-        self.space, self.classes, self.size = space, classes, size
-        choices = self.choices()
-        self._name = type(choices.network).__name__
-        choices.select(choices.everything)  # so that a misfit shows now, and not when it is first drawn
-        try:
-            with torch.no_grad():
-                logits = choices.network.eval()(torch.zeros(2, 3, size, size))
-        except (RuntimeError, TypeError, ValueError) as error:
-            raise ArchloomError(
-                f"The space cannot run on images of 3×{size}×{size}: {error}\n"
-                "The options of a Choice must give outputs of one shape, and `size` sets the images' side."
-            ) from error
-        if (shape := getattr(logits, "shape", None)) != (2, classes):
-            found = type(logits).__name__ if shape is None else tuple(shape)
-            raise ArchloomError(f"For 2 images and {classes} classes a space must give (2, {classes}), not {found}.")
-
-    def choices(self) -> Choices:
-        """Those of a fresh copy."""
-        return Choices(instantiate(self.space, self.classes))
-
-    def deciding(self, decisions: Decisions) -> Custom:
-        return Custom.model_validate(
-            {"size": self.size, "classes": self.classes, "space": self._name, "decisions": decisions}
-        )

@@ -11,7 +11,8 @@ from archloom.storage import FORMAT, check_format, write_bytes
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], **metadata: str) -> None:
-    dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    # Copies, as safetensors refuses the shared memory of a layer that is used twice.
+    dense = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     # "format" is taken: other libraries expect it to name the framework.
     write_bytes(path, safetensors.torch.save(dense, {"format": "pt", "archloom_format": str(FORMAT), **metadata}))
 

@@ -47,6 +47,11 @@ def batch_norms(network: nn.Module) -> list[BatchNorm]:
     return [layer for layer in network.modules() if isinstance(layer, BatchNorm)]
 
 
+def trained_norms(network: nn.Module) -> list[BatchNorm]:
+    """The others are frozen, and keep their statistics too."""
+    return [norm for norm in batch_norms(network) if norm.weight is None or norm.weight.requires_grad]
+
+
 def use_batch_statistics(network: nn.Module) -> nn.Module:
     """Evaluation mode, except that norms follow each batch as they will in training."""
     network.eval()

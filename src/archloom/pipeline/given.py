@@ -11,10 +11,11 @@ from archloom.errors import ArchloomError
 from archloom.methods.assemble.method import initialise_assembly, useful_sizes
 from archloom.methods.assemble.scorer import Scorer
 from archloom.methods.contract import Method, Proposal, Proposals, Task
+from archloom.methods.own import OwnNetwork
 from archloom.networks.architecture import Architecture
 from archloom.networks.assembly import Assembly, Block
 from archloom.networks.cells.published import names_a_cell, published_network
-from archloom.networks.custom import UserSpace
+from archloom.networks.custom import Custom, UserSpace
 from archloom.networks.donors import Donor, load_donor
 from archloom.networks.families import build_network, read_architecture
 from archloom.pipeline.request import Request
@@ -38,6 +39,8 @@ class GivenArchitecture(Method):
             )
         else:
             self._architecture = self._stored(Path(source)) if source.lower().endswith(".json") else self._whole(source)
+        if isinstance(self._architecture, Custom) and space is not None:
+            OwnNetwork(space, images.classes, self._architecture.size)  # refuses a space that does not suit the data
         self._pretrained = request.training.pretrained and isinstance(self._architecture, Assembly)
         self.recipe = FINE_TUNING if self._pretrained else FROM_SCRATCH
         self._cost = measure_cost(self._build(), self._architecture.size, timed=task.budget.latency_ms is not None)

@@ -82,6 +82,10 @@ def make_request(budget: Budget | None, config: str | os.PathLike[str] | None, o
     return request.replace(architecture=architecture, assemble=request.assemble.replace(zoo=zoo))
 
 
+def differences(identity: Mapping[str, Any], earlier: Mapping[str, Any]) -> str:
+    return " and ".join(sorted(name for name in {*identity, *earlier} if identity.get(name) != earlier.get(name)))
+
+
 def make_sweep_request(budget: Budget, options: Mapping[str, Any]) -> SweepRequest:
     given = {name: value for name, value in options.items() if value is not None}
     if "epochs" in given and budget.seconds:

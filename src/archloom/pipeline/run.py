@@ -6,6 +6,7 @@ from typing import Any
 from archloom.errors import ArchloomError
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.reading import describe_data, read_data
+from archloom.pipeline.request import differences
 from archloom.progress import say
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Journal
@@ -29,14 +30,11 @@ def run(data: Path, folder: RunFolder, plan: Plan) -> Result:
     say("\n".join(describe_data(dataset.summary)))
 
     # Only now, so that a finished run and a mistake in the data are reported without the wait for torch.
-    import torch
-
+    from archloom.pipeline.conditions import working
     from archloom.pipeline.setup import set_up
     from archloom.pipeline.steps import run_steps
-    from archloom.training.device import keeping_freed_memory
 
-    # The caller's random numbers and gradient mode are theirs: neither is used, and both are left as they were.
-    with torch.random.fork_rng(devices=[]), torch.enable_grad(), keeping_freed_memory():
+    with working(plan.clock):
         setup = set_up(dataset, plan, folder, earlier)
         with folder.writing():
             if _earlier_journal(folder, identity) != earlier:
@@ -67,11 +65,9 @@ def _earlier_journal(folder: RunFolder, identity: dict[str, Any]) -> Journal | N
             raise ArchloomError(f"{folder.path} holds a finished run. Give a new folder for --out.")
         return None
     journal = Journal.read(folder.journal)
-    if differing := sorted(
-        name for name in {*identity, *journal.request} if identity.get(name) != journal.request.get(name)
-    ):
+    if names := differences(identity, journal.request):
         raise ArchloomError(
-            f"{folder.path} holds a run with another {' and '.join(differing)}. "
+            f"{folder.path} holds a run with another {names}. "
             "Repeat its command to resume it, or give a new folder for --out."
         )
     return journal

@@ -11,9 +11,11 @@ from archloom.errors import ArchloomError
 from archloom.methods.assemble.method import BlockAssembly, WholeModels
 from archloom.methods.contract import Method, Task
 from archloom.methods.gdas.method import Gdas
-from archloom.methods.mixpath.method import MixPath, Storage
+from archloom.methods.mixpath.method import MixPath
+from archloom.methods.mixpath.storage import Storage
+from archloom.methods.own import OwnNetwork
 from archloom.methods.relational.method import RelationalSearch
-from archloom.networks.custom import OwnNetwork
+from archloom.pipeline.conditions import working
 from archloom.pipeline.estimates import shortest_run_seconds
 from archloom.pipeline.given import GivenArchitecture
 from archloom.pipeline.plan import Plan
@@ -50,7 +52,7 @@ class Check(Document):
 
 def set_up(dataset: Dataset, plan: Plan, folder: RunFolder | None = None, earlier: Journal | None = None) -> Setup:
     request, device = plan.request, choose_device(plan.request.device)
-    throughput = measure_throughput(dataset.train, device, _precisions(request, device), plan.clock)
+    throughput = measure_throughput(dataset.train, device, _precisions(request, device))
     task = Task(
         images=dataset.train,
         budget=request.budget,
@@ -62,6 +64,7 @@ def set_up(dataset: Dataset, plan: Plan, folder: RunFolder | None = None, earlie
         search_seconds=plan.search_seconds(),
         training_seconds=plan.training_seconds(),
         epochs=request.epochs,
+        training=request.training,
         decided=dict(earlier.decided) if earlier else {},
     )
     # What a method builds follows from these two, so a resumed run keeps them.
@@ -100,7 +103,7 @@ def _space(task: Task, plan: Plan) -> str | OwnNetwork:
 
 
 def check(data: Path, plan: Plan) -> Check:
-    with torch.random.fork_rng(devices=[]):
+    with working(plan.clock):
         setup = set_up(read_data(data, plan), plan)
     return Check(
         data=setup.dataset.summary,

@@ -12,9 +12,9 @@ import torch
 from archloom.data.dataset import Dataset, read_dataset
 from archloom.errors import ArchloomError
 from archloom.networks.relational.architecture import Relational
-from archloom.networks.relational.layouts import LAYOUTS
+from archloom.pipeline.conditions import working
 from archloom.pipeline.reading import describe_data
-from archloom.pipeline.request import SweepRequest
+from archloom.pipeline.request import SweepRequest, differences
 from archloom.progress import say
 from archloom.runs.clock import Clock, Length
 from archloom.runs.folder import RunFolder
@@ -23,7 +23,7 @@ from archloom.tables import to_csv
 from archloom.topology.graph import Graph
 from archloom.topology.measures import further_measures, summary
 from archloom.training.checkpoints import Checkpoint
-from archloom.training.device import choose_device, keeping_freed_memory, running_fast
+from archloom.training.device import choose_device, running_fast
 from archloom.training.groups import Group
 from archloom.training.invariance import allowed_augmentations
 from archloom.training.loop import Trainer
@@ -51,10 +51,10 @@ class _Sweep:
     request: SweepRequest
     size: int
 
-    def architecture(self, graph: Graph) -> Relational:
+    def unmatched(self, graph: Graph) -> Relational:
         shape = {"space": self.request.space, "size": self.size, "classes": self.dataset.train.classes}
         settings = {"graph": graph.code, "scale": self.request.width, "gather_below": GATHER_BELOW}
-        return Relational.model_validate({**shape, **settings}).matched()
+        return Relational.model_validate({**shape, **settings})
 
     def trainer(self, example: Relational) -> Trainer:
         recipe, device = RECIPES["relational"].following(self.request.training), choose_device(self.request.device)
@@ -73,12 +73,13 @@ class _Sweep:
     def affordable_epochs(self, graphs: Sequence[Graph], trainer: Trainer, clock: Clock) -> int:
         """From a few steps of graphs that range from sparse to dense."""
         by_density = sorted(graphs, key=lambda graph: graph.adjacency.mean())
-        sample = [self.architecture(by_density[len(graphs) * (2 * at + 1) // (2 * GROUP)]) for at in range(GROUP)]
+        sample = [
+            self.unmatched(by_density[len(graphs) * (2 * at + 1) // (2 * GROUP)]).matched() for at in range(GROUP)
+        ]
         group = self.group(sample, trainer, 1)
         with running_fast(group.networks.train(), trainer.device):
             optimiser = make_optimiser(group.networks, trainer.recipe)
-            with clock.paused():  # the kernels compile on first use
-                float(group.step(optimiser, 0))
+            float(group.step(optimiser, 0))  # to warm up
             started = time.perf_counter()
             float(sum(group.step(optimiser, step) for step in range(_TIMED_STEPS)))
         steps = len(graphs) * self.request.seeds * len(trainer.images) / trainer.batch_size
@@ -105,19 +106,13 @@ def sweep(data: Path, graphs: Sequence[Graph], out: Path, request: SweepRequest,
     identity |= {"data": dataset.digest, "graphs": digest(" ".join(graph.code for graph in graphs).encode())}
     largest = 32 if request.space == "mlp" else 64
     job = _Sweep(dataset, request, request.size or max(16, min(dataset.train.native_size, largest)))
-    nodes, narrowest = max(graph.nodes for graph in graphs), round(min(LAYOUTS[request.space].base) * request.width)
-    if narrowest < nodes:
-        raise ArchloomError(f"At this width a stage has {narrowest} channels, too few for a graph of {nodes} nodes.")
+    job.unmatched(max(graphs, key=lambda graph: graph.nodes * (not graph.is_complete))).requiring_its_graph()
 
-    with torch.random.fork_rng(devices=[]), torch.enable_grad(), keeping_freed_memory(), folder.writing():
+    with working(clock), folder.writing():
         state = _State.read(state_path) if state_path.exists() else None
-        if state and (
-            differing := [
-                name for name in {**identity, **state.request} if identity.get(name) != state.request.get(name)
-            ]
-        ):
-            raise ArchloomError(f"{out} holds a sweep with other {' and '.join(differing)}. Give a new --out.")
-        trainer = job.trainer(job.architecture(Graph.complete(nodes)))
+        if state and (names := differences(identity, state.request)):
+            raise ArchloomError(f"{out} holds a sweep with other {names}. Give a new --out.")
+        trainer = job.trainer(job.unmatched(Graph.complete(2)))
         if state is None:
             state = _State(request=identity, epochs=request.epochs or job.affordable_epochs(graphs, trainer, clock))
             state.write(state_path)
@@ -126,7 +121,7 @@ def sweep(data: Path, graphs: Sequence[Graph], out: Path, request: SweepRequest,
         for number, (seed, first) in list(enumerate(groups))[state.groups_done :]:
             checkpoint = Checkpoint(folder.checkpoint(f"group-{number}"))
             members = graphs[first : first + GROUP]
-            architectures = [job.architecture(graph) for graph in members]
+            architectures = [job.unmatched(graph).matched() for graph in members]
             group = job.group(architectures, replace(trainer, seed=seed), state.epochs)
             group.train(Length(state.epochs), checkpoint, f"Group {number + 1} of {len(groups)}")
             rows = [
@@ -138,8 +133,7 @@ def sweep(data: Path, graphs: Sequence[Graph], out: Path, request: SweepRequest,
             state.write(state_path)
             checkpoint.path.unlink(missing_ok=True)
             write_bytes(table, to_csv(state.rows).encode())
-        if not table.exists():
-            write_bytes(table, to_csv(state.rows).encode())
+        write_bytes(table, to_csv(state.rows).encode())  # also if an earlier attempt stopped just short of it
     return list(state.rows)
 
 

@@ -39,9 +39,9 @@ def mixpath(record: dict[str, Any]) -> Figures:
         front, spread, curve = figure.subplots(1, 3)
         for on_front, colour in ((False, "0.7"), (True, "C0")):
             points = [each for each in scored if each["on_front"] == on_front]
-            front.scatter([each["macs"] / 1e6 for each in points], [each["score"] for each in points], 12, colour)
-        front.set(xlabel="million MACs", ylabel="accuracy with inherited weights")
-        spread.hist([each["score"] for each in scored[: record["random_draws"]]], color="0.6")
+            front.scatter([each["macs"] / 1e6 for each in points], [each["likelihood"] for each in points], 12, colour)
+        front.set(xlabel="million MACs", ylabel="likelihood with inherited weights")
+        spread.hist([each["accuracy"] for each in scored[: record["random_draws"]]], color="0.6")
         spread.set(xlabel="accuracy of random sub-networks", ylabel="networks")
         curve.plot(
             np.linspace(0, record["supernet"]["epochs"], len(record["supernet"]["losses"])),

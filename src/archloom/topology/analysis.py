@@ -89,7 +89,6 @@ def fitted_values(family: Family, measure: str) -> tuple[np.ndarray, np.ndarray]
         return family.measures[measure], family.means
     other, low, high = _BANDS[measure]
     inside = (family.points[:, other] >= low) & (family.points[:, other] <= high)
-    inside |= inside.sum() < _FEWEST_FITTED
     return family.points[inside, 1 - other], family.means[inside]
 
 

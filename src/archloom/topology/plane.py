@@ -86,7 +86,7 @@ class Candidates:
             steps = [(0, 0), *((x, y) for x in range(-reach[0], reach[0] + 1) for y in range(-reach[1], reach[1] + 1))]
             near = [(across * _FINE + _FINE // 2 + x, up * _FINE + _FINE // 2 + y) for x, y in steps]
             coarse += [fine[cell] for cell in near if cell in fine][:1]
-        return list(fine.values()), coarse
+        return list(fine.values()), coarse or list(fine.values())  # very small graphs miss every centre
 
 
 def cover(generator: str, nodes: int, seeds: int, update: Callable[[float], None] = lambda _: None) -> Candidates:

@@ -10,6 +10,7 @@ import numpy as np
 
 from archloom.errors import ArchloomError
 from archloom.tables import Row, read_rows, under_header
+from archloom.topology.graph import MOST_NODES
 
 MEASURES = (
     "edges", "degree", "transitivity", "diameter", "radius", "global_efficiency", "local_efficiency",
@@ -29,15 +30,12 @@ class Family:
     errors: list[np.ndarray]  # at the last epoch, for each graph one a seed
     early: dict[float, np.ndarray]  # by epoch, each graph's mean
     is_coarse: np.ndarray
+    is_complete: np.ndarray
     measures: dict[str, np.ndarray]
 
     @property
     def means(self) -> np.ndarray:
         return np.array([each.mean() for each in self.errors])
-
-    @property
-    def is_complete(self) -> np.ndarray:
-        return self.points[:, 1] == 1
 
 
 def read_families(paths: Sequence[Path]) -> list[Family]:
@@ -47,8 +45,10 @@ def read_families(paths: Sequence[Path]) -> list[Family]:
         rows = under_header(read_rows(path), ["clustering", "path_length"])
         if not rows:
             raise ArchloomError(f"{path} needs a header with clustering, path_length and error, and rows below it.")
-        grouped = defaultdict(list)
+        grouped, has_families = defaultdict(list), any(row.text("family") for row in rows)
         for row in rows:
+            if has_families and not row.text("family"):
+                raise ArchloomError(f"{path}, line {row.line} has no family. Fill it in on every row.")
             grouped[row.text("family") or path.stem].append(row)
         for name, members in grouped.items():
             name = f"{name} ({path})" if name in families else name
@@ -60,7 +60,7 @@ def _family(name: str, rows: list[Row]) -> Family:
     by_graph = defaultdict(list)
     for row in rows:
         point = (row.number("clustering"), row.number("path_length"))
-        if not (0 <= point[0] <= 1 and point[1] >= 1):
+        if not (0 <= point[0] <= 1 and (point[1] >= 1 or point == (0, 0))):
             raise ArchloomError(f"{row.path}, line {row.line}: clustering is 0 to 1, and a path length 1 or more.")
         by_graph[row.text("graph") or row.text("graph_id"), point].append(row)
     histories = [_history(members) for members in by_graph.values()]
@@ -72,18 +72,30 @@ def _family(name: str, rows: list[Row]) -> Family:
     shared = sorted(set.intersection(*map(set, histories)) - {last})
     return Family(
         name=name,
-        nodes=next((int(rows[0].number(each)) for each in ("nodes", "n") if rows[0].text(each)), _USUAL_NODES),
+        nodes=_nodes(rows[0]),
         graphs=[graph for graph, _ in by_graph],
         points=np.array([point for _, point in by_graph]),
         errors=[np.array(history[last]) for history in histories],
         early={epoch: np.array([np.mean(history[epoch]) for history in histories]) for epoch in shared},
         is_coarse=np.array([_is_coarse(row) for row in firsts]),
+        # Separate cliques have the complete graph's C and L too.
+        is_complete=np.array(
+            [row.number("path_length") == 1 and row.text("connected").lower() != "false" for row in firsts]
+        ),
         measures={
             measure: np.array([row.number(measure) for row in firsts])
             for measure in MEASURES
             if all(row.text(measure) for row in firsts)
         },
     )
+
+
+def _nodes(row: Row) -> int:
+    """A column n is the node count only beside the generator's k, as it may also count runs."""
+    column = "nodes" if row.text("nodes") else "n" if row.text("n") and row.text("k") else None
+    if column and not 2 <= row.number(column) <= MOST_NODES:
+        raise ArchloomError(f"{row.path}, line {row.line}: a graph has 2 to {MOST_NODES} nodes.")
+    return int(row.number(column)) if column else _USUAL_NODES
 
 
 def _is_coarse(row: Row) -> bool:
@@ -98,8 +110,10 @@ def _history(rows: list[Row]) -> dict[float, list[float]]:
     for row in rows:
         if "error" in (row.columns or ()):
             epoch = row.number("epoch") if "epoch" in (row.columns or ()) else np.inf
-            if row.text("seed") and (row.text("seed"), epoch) in seen:
-                raise ArchloomError(f"{row.path}, line {row.line} repeats an earlier graph, seed and epoch.")
+            if (row.text("seed"), epoch) in seen:
+                raise ArchloomError(
+                    f"{row.path}, line {row.line} repeats an earlier row in the columns graph, seed and epoch."
+                )
             seen.add((row.text("seed"), epoch))
             history[epoch].append(row.number("error"))
         for column in row.columns or ():

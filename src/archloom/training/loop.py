@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from archloom.data.batches import make_batch
 from archloom.data.images import ImageSet
 from archloom.errors import ArchloomError
-from archloom.nn.layers import DropsPaths, batch_norms
+from archloom.nn.layers import DropsPaths, batch_norms, trained_norms
 from archloom.progress import progress_bar
 from archloom.runs.clock import Length
 from archloom.runs.result import TrainingSummary
@@ -70,9 +70,7 @@ class Trainer:
         position = self.fit(trained, advance, length, checkpoint, description)
         for layer in droppers:
             layer.drop_rate = 0
-        calibrate_norms(
-            network, self.images, size, self.device, [each for each in batch_norms(network) if each.training]
-        )
+        calibrate_norms(network, self.images, size, self.device, trained_norms(network))
         return TrainingSummary(
             epochs=self.epochs(position),
             seconds=position.seconds,
@@ -172,16 +170,15 @@ def _order(seed: int, epoch: int, count: int) -> np.ndarray:
 
 
 def _start_training_mode(network: nn.Module) -> None:
-    """Frozen norms keep their statistics too."""
     network.train()
-    for norm in batch_norms(network):
-        norm.train(norm.weight is None or norm.weight.requires_grad)
+    for norm in set(batch_norms(network)) - set(trained_norms(network)):
+        norm.eval()
 
 
 def _record_losses(recent: list[Tensor], position: Position) -> float:
     total, steps = float(sum(recent)), len(recent)
     if not math.isfinite(total):
-        raise DivergedError("Training diverged. Try a lower learning_rate under [training] in a --config file.")
+        raise DivergedError("Training diverged. Try a lower learning_rate in the [training] settings.")
     if steps:
         stretch = min(int(position.progress * _STRETCHES), _STRETCHES - 1)
         earlier_total, earlier_steps = position.losses.get(stretch, (0, 0))

@@ -3,14 +3,12 @@
 import time
 from dataclasses import dataclass
 
-import numba.core.event
 import timm
 import torch
 
 from archloom.cost.measure import count_network
 from archloom.data.batches import CROPS, FLIPS
 from archloom.data.images import ImageSet
-from archloom.runs.clock import Clock
 from archloom.training.device import running_fast
 from archloom.training.loop import Trainer
 from archloom.training.optimiser import make_optimiser
@@ -39,21 +37,13 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def measure_throughput(
-    images: ImageSet, device: torch.device, precisions: list[torch.dtype], clock: Clock
-) -> Throughput:
-    """Times a few steps of a reference network. A later precision must be clearly faster to replace an earlier one.
-
-    The first use on a machine also compiles the kernels here, off the clock.
-    """
+def measure_throughput(images: ImageSet, device: torch.device, precisions: list[torch.dtype]) -> Throughput:
+    """Times a few steps of a reference network. A later precision must be clearly faster to replace an earlier one."""
     size = 64 if device.type == "cpu" else 224
     network = timm.create_model(_REFERENCE, num_classes=images.classes)
     work, optimiser = count_network(network, size).work, make_optimiser(network, FINE_TUNING)
     speeds = {}
-    with (
-        numba.core.event.install_timer("numba:compile", lambda seconds: clock.add(-seconds)),
-        running_fast(network.train(), device),
-    ):
+    with running_fast(network.train(), device):
         for precision in precisions:
             trainer, times = Trainer(images, FINE_TUNING, FLIPS + CROPS, device=device, precision=precision), []
             pixels, labels = trainer.batch(0, size)

@@ -8,13 +8,14 @@ import torch
 from torch import nn
 
 from archloom.cost.budget import Cost
-from archloom.methods.contract import Method, Proposals, Task
+from archloom.methods.contract import Method, Proposal, Proposals, Task
 from archloom.methods.gdas.search import Search
 from archloom.methods.gdas.settings import GdasSettings
 from archloom.methods.gdas.spaces import DartsSpace, Nb201Space, OwnSpace, Space
 from archloom.methods.gdas.steering import Steering
+from archloom.methods.own import OwnNetwork
 from archloom.networks.architecture import Architecture
-from archloom.networks.custom import OwnNetwork
+from archloom.networks.cells.published import LARGEST_SMALL_IMAGE
 from archloom.networks.families import build_network
 from archloom.nn.choice import Choices, Selection
 from archloom.runs.clock import Length
@@ -37,7 +38,9 @@ class Gdas(Method):
             self._space = (Nb201Space if space == "nb201" else DartsSpace)(space, task, settings)
         else:
             self._space = OwnSpace(space)
-        self.recipe = RECIPES["gdas-cifar"] if settings.preset and type(self._space) is DartsSpace else FROM_SCRATCH
+        self.recipe = FROM_SCRATCH
+        if settings.preset and isinstance(self._space, DartsSpace):
+            self.recipe = RECIPES["gdas-imagenet" if self._space.costs.size > LARGEST_SMALL_IMAGE else "gdas-cifar"]
 
     @cached_property
     def _steering(self) -> Steering:
@@ -45,7 +48,14 @@ class Gdas(Method):
         return Steering(self._space, self._task.budget, self._space.least_spent if least is None else least)
 
     def smallest(self) -> Cost:
-        return self._space.smallest(self._steering.cheapest).estimate
+        return self._smallest.estimate
+
+    @cached_property
+    def _smallest(self) -> Proposal:
+        selection = self._steering.cheapest
+        if not self._space.is_connected(selection):
+            selection = self._steering.most_likely(-self._steering.price, 1, seed=0)[0]
+        return self._space.smallest(selection)
 
     def propose(self, checkpoint: Checkpoint | None = None) -> Proposals:
         task, settings, steering = self._task, self._settings, self._steering
@@ -60,7 +70,7 @@ class Gdas(Method):
 
         selections = steering.most_likely(search.logits, _FINALISTS, task.seed)
         # Should every estimate prove too low, the pipeline can still fall back on the cheapest network.
-        proposals = [*self._space.propose(selections), self._space.smallest(steering.cheapest)]
+        proposals = [*self._space.propose(selections), self._smallest]
         record = {
             "gradient": settings.gradient,
             "steps": position.step,

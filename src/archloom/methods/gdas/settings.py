@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from archloom.storage import Value
 from archloom.training.settings import RecipeName
@@ -22,7 +22,7 @@ class GdasSettings(Value):
     search_epochs: float | None = Field(default=None, gt=0)
     search_recipe: RecipeName = "supernet"
     gradient: Literal["selected", "offset"] = "selected"
-    temperature: tuple[float, float] = (10, 0.1)
+    temperature: tuple[PositiveFloat, PositiveFloat] = (10, 0.1)
     logit_rate: float | None = Field(default=None, gt=0)
     warm_up: float = Field(default=0.15, ge=0, lt=1)
     least_spent: float | None = Field(default=None, ge=0, le=1)

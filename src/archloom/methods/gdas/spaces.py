@@ -4,17 +4,19 @@ from collections import defaultdict
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from archloom.cost.budget import Budget
 from archloom.cost.choices import ChoiceCosts
 from archloom.methods.contract import Proposal, Task
 from archloom.methods.gdas.settings import GdasSettings
+from archloom.methods.own import OwnNetwork
 from archloom.methods.scaling import Scaler
 from archloom.networks.cells.genotype import EDGES_PER_NODE
 from archloom.networks.cells.graph import parse_choice_name
 from archloom.networks.cells.published import halvings_to, published_network
 from archloom.networks.cells.skeleton import CellArchitecture
-from archloom.networks.custom import Custom, OwnNetwork
+from archloom.networks.custom import Custom
 from archloom.nn.choice import Choices, Selection
 
 # Side of the first stage's maps, width and depth. Each rung costs about a third more than the one before.
@@ -71,6 +73,16 @@ class OwnSpace(Space):
     def supernet(self) -> tuple[Choices, int]:
         return self._network.choices(), self._network.size
 
+    @torch.no_grad()
+    def is_connected(self, selection: Selection) -> bool:
+        """Weights that start at zero are redrawn, as they would hide a connection."""
+        network, size = self.costs.choices.freeze(selection).eval(), self._network.size
+        for parameter in network.parameters():
+            if not parameter.any():
+                parameter.normal_(0, 0.1)
+        first, second = network(torch.rand(2, 3, size, size))
+        return not torch.equal(first, second)
+
     def propose(self, selections: list[Selection]) -> list[Proposal]:
         def architecture(selection: Selection) -> Custom:
             return self._network.deciding(self.costs.choices.decisions(selection))
@@ -87,6 +99,7 @@ class CellSpace(Space):
         self._published = published_network(
             _TYPICAL_CELLS[name], images.classes, images.native_size, task.size, **shape
         )
+        published_network(_TYPICAL_CELLS[name], images.classes, 0, None, width=settings.search_width)  # checks it
         self._scaler = Scaler(task.budget, task.scratch_work(task.training_seconds))
         self._ladder = [self._published]
         if name != "nb201" and settings.preset is None:

@@ -1,5 +1,6 @@
 """Keeping a search inside the budget and away from collapse, while it runs and when its result is read."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 
@@ -9,6 +10,7 @@ from scipy.special import log_softmax, softmax
 
 from archloom.cost.budget import Budget
 from archloom.cost.choices import MACS, WORK, limits
+from archloom.errors import ArchloomError
 from archloom.methods.gdas.spaces import Space
 from archloom.nn.choice import Selection
 
@@ -35,8 +37,8 @@ class Steering:
             self._costs.fit_latency(self._cheapest(prices[..., WORK]), others)
             prices = self._costs.prices()
         limited = np.flatnonzero(np.isfinite(self._limits))
-        self._price = _unit((prices / self._limits).sum(-1) if limited.size else prices[..., WORK])
-        self.cheapest, dearest = self._cheapest(self._price), space.derive(self._masked(prices[..., MACS]))
+        self.price = _unit((prices / self._limits).sum(-1) if limited.size else prices[..., WORK])
+        self.cheapest, dearest = self._cheapest(self.price), space.derive(self._masked(prices[..., MACS]))
 
         low, high = self._costs.vector(self.cheapest), self._costs.vector(dearest)
         affordable = float(np.min((self._limits - low) / np.maximum(high - low, 1e-12)).clip(0, 1))
@@ -79,17 +81,17 @@ class Steering:
         found = [self._space.derive(scores), self.cheapest]
         for _ in range(_DERIVATIONS):
             noise, price = spread * 10 ** rng.uniform([-2, -1.5], [0.3, 1.5]) * [1, rng.choice([-1, 1])]
-            found.append(self._space.derive(scores + noise * rng.gumbel(size=scores.shape) - price * self._price))
+            found.append(self._space.derive(scores + noise * rng.gumbel(size=scores.shape) - price * self.price))
 
         def rank(selection: Selection) -> tuple[float, float]:
             kept = self._costs.choices.indicate(selection)
             return sum(max(0, shortfall(kept)) for _, shortfall in self._floors), -float(scores[kept > 0].sum())
 
-        fitting = [each for each in dict.fromkeys(found) if self._fits(each)]
-        return sorted(fitting, key=rank)[:count] or [self.cheapest]
-
-    def _fits(self, selection: Selection) -> bool:
-        return bool((self._costs.vector(selection) <= self._limits).all()) and self._space.is_connected(selection)
+        fitting = [each for each in dict.fromkeys(found) if (self._costs.vector(each) <= self._limits).all()]
+        ranked = sorted(fitting or [self.cheapest], key=rank)
+        if best := list(itertools.islice(filter(self._space.is_connected, ranked), count)):
+            return best
+        raise ArchloomError("Every network that fits the limits ignores its input. Raise the limit.")
 
 
 def _shortfall(shares: np.ndarray, floor: float, kept: np.ndarray) -> float:

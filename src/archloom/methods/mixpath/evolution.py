@@ -75,7 +75,7 @@ class Region:
         return np.r_[-score, self.costs.vector(selection)[self.objectives]]
 
     def front(self, scores: dict[Selection, float]) -> list[Selection]:
-        """Those that no other beats in accuracy and every limited cost, the most accurate first."""
+        """Those that no other beats in score and every limited cost, the best score first."""
         scored, goals = list(scores), np.stack([self.goals(*each) for each in scores.items()])
         best = NonDominatedSorting().do(goals, only_non_dominated_front=True)
         return sorted((scored[index] for index in best), key=lambda selection: -scores[selection])

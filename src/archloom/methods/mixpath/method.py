@@ -1,9 +1,8 @@
 """MixPath as a method of the pipeline."""
 
 import itertools
-from dataclasses import dataclass
+import json
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,20 +12,22 @@ from torch import nn
 from archloom.cost.budget import Cost
 from archloom.cost.choices import ChoiceCosts
 from archloom.data.batches import make_batch
-from archloom.errors import ArchloomError
 from archloom.methods.contract import Method, Proposal, Proposals, Task
 from archloom.methods.mixpath.diagnosis import norm_ratios, path_features
 from archloom.methods.mixpath.evolution import POPULATION, Region, nsga2, random_search
 from archloom.methods.mixpath.sampling import Sampler
-from archloom.methods.mixpath.scorer import Scorer
+from archloom.methods.mixpath.scorer import Score, Scorer
 from archloom.methods.mixpath.settings import MixPathSettings
 from archloom.methods.mixpath.spaces import fitted_skeleton, ladder
-from archloom.methods.mixpath.supernet import Supernet, SupernetRecord
+from archloom.methods.mixpath.storage import Storage, SupernetRecord
+from archloom.methods.mixpath.supernet import Supernet
+from archloom.methods.own import OwnNetwork
 from archloom.networks.architecture import Architecture
-from archloom.networks.custom import Custom, OwnNetwork
+from archloom.networks.custom import Custom
 from archloom.networks.families import build_network
 from archloom.networks.paths.architecture import MultiPath
 from archloom.nn.choice import Selection
+from archloom.nn.layers import trained_norms
 from archloom.progress import progress_bar
 from archloom.runs.clock import Length
 from archloom.training.checkpoints import Checkpoint
@@ -41,15 +42,6 @@ _EVALUATIONS_WANTED, _UNTIMED_EVALUATIONS, _MOST_EVALUATIONS = 100, 64, 2000
 _PROPOSALS = 40
 
 
-@dataclass(frozen=True)
-class Storage:
-    """Where this run keeps its supernet, and where an earlier run's is."""
-
-    path: Path | None
-    data_digest: str
-    earlier: Path | None = None
-
-
 class MixPath(Method):
     name = "mixpath"
     recipe = FROM_SCRATCH
@@ -58,16 +50,9 @@ class MixPath(Method):
         self._task, self._settings, self._storage = task, settings, storage
         self._own_space = None if isinstance(space, str) else space.space
         self._source: MultiPath | OwnNetwork
-        self._record: SupernetRecord | None = None
-        self._stored = storage.path if storage.path and storage.path.is_file() else storage.earlier
-        if self._stored:
-            self._record = SupernetRecord.of(self._stored)
-            if self._record.data_digest != storage.data_digest:
-                raise ArchloomError(
-                    f"The supernet in {self._stored.parent} was trained on other images, which may include test "
-                    "images of these. Give the same data, or leave out --from."
-                )
-            _refuse_contradictions(self._record, self._stored.parent, task, settings, space)
+        storage.refuse_a_misfit(task.size, settings, space)
+        self._stored = storage.trained()
+        self._record = SupernetRecord.of(self._stored) if self._stored else None
         if not isinstance(space, str):
             self._source = space
         elif self._record:
@@ -81,9 +66,9 @@ class MixPath(Method):
     @cached_property
     def supernet(self) -> Supernet:
         torch.default_generator.manual_seed(self._task.seed)
-        norm = self._record.norm if self._record else self._settings.norm
+        chosen = self._record or self._settings
         one_per_slot = isinstance(self._source, MultiPath) and self._source.space == "nb101"
-        supernet = Supernet(self._source.choices(), self._source.size, norm, one_per_slot)
+        supernet = Supernet(self._source.choices(), self._source.size, chosen.norm, one_per_slot, chosen.paths)
         if self._stored:
             supernet.load(self._stored)
         return supernet
@@ -100,19 +85,19 @@ class MixPath(Method):
         record = self._record or self.train_supernet(checkpoint)
         if self._storage.path and not self._storage.path.is_file():
             self.supernet.save(self._storage.path, record)
-        region, scorer = self.region, self._scorer()
-        scores = self._search(scorer)
+        region, measured = self.region, self._search(checkpoint)
+        scores = {selection: score.likelihood for selection, score in measured.items()}
         front = region.front(scores)
         cheapest = region.selection(region.cheapest)  # to fall back on, should every estimate prove too low
         ranked = [*dict.fromkeys([*front, *sorted(scores, key=lambda each: -scores[each])])][:_PROPOSALS]
-        proposals = [self._proposal(each, scores.get(each)) for each in dict.fromkeys([*ranked, cheapest])]
+        proposals = [self._proposal(each, measured.get(each)) for each in dict.fromkeys([*ranked, cheapest])]
         images = make_batch(self.held_out[:_DIAGNOSIS_IMAGES], self.supernet.size).to(self._task.device)
         found: dict[str, Any] = {
             "supernet": {"epochs": record.epochs, "losses": record.losses, "reused": bool(self._storage.earlier)},
             "held_out_images": min(len(self.held_out), self._scored_images()),
             "scored": [
-                {"score": round(score, 4), "on_front": each in front, **region.costs.cost(each).limited()}
-                for each, score in scores.items()
+                {**score._asdict(), "on_front": each in front, **region.costs.cost(each).limited()}
+                for each, score in measured.items()
             ],
             "random_draws": POPULATION if self._settings.strategy == "nsga2" else len(scores),  # the first of those
             "norm_ratios": norm_ratios(self.supernet),
@@ -128,7 +113,9 @@ class MixPath(Method):
         self._record = SupernetRecord(
             architecture=self._source.deciding({}).model_dump(mode="json"),
             norm=settings.norm,
+            paths=settings.paths,
             data_digest=self._storage.data_digest,
+            layers_digest=self._source.layers_digest if isinstance(self._source, OwnNetwork) else None,
             epochs=round(trainer.epochs(position), 2),
             losses=position.mean_losses(),
         )
@@ -143,29 +130,41 @@ class MixPath(Method):
         affordable = left / task.throughput.forward_seconds(work, _EVALUATIONS_WANTED) - _CALIBRATION_IMAGES
         return task.remember("scored_images", lambda: int(max(affordable, _FEWEST_SCORED)))
 
-    def _scorer(self) -> Scorer:
-        calibration = self.images.sample(_CALIBRATION_IMAGES, seed=0)
-        return Scorer(self.supernet, calibration, self.held_out.sample(self._scored_images(), 0), self._task.device)
-
-    def _search(self, scorer: Scorer) -> dict[Selection, float]:
-        task, settings, scores = self._task, self._settings, {}
-        seconds = task.search_left(_SEARCHING_SHARE)
+    def _search(self, checkpoint: Checkpoint | None) -> dict[Selection, Score]:
+        """Scores go into the journal. The strategy is seeded, so a resumed search finds its way back through them."""
+        task, settings = self._task, self._settings
+        calibration, held_out = (
+            self.images.sample(_CALIBRATION_IMAGES, 0),
+            self.held_out.sample(self._scored_images(), 0),
+        )
+        scorer, journalled = (
+            Scorer(self.supernet, calibration, held_out, task.device),
+            task.remember("scores", dict[str, Score]),
+        )
+        scorer.scores |= {tuple(map(tuple, json.loads(key))): Score(*score) for key, score in journalled.items()}
+        seconds, saved = task.search_left(_SEARCHING_SHARE), task.clock.seconds
         most = settings.evaluations or (_UNTIMED_EVALUATIONS if seconds is None else _MOST_EVALUATIONS)
         strategy = nsga2 if settings.strategy == "nsga2" else random_search
         with scorer.running(), progress_bar("Searching the supernet") as update:
-            for selection, score in itertools.islice(strategy(self.region, scorer.score, task.seed), most):
-                scores[selection] = score
+            for selection, _ in itertools.islice(strategy(self.region, scorer.score, task.seed), most):
+                journalled[json.dumps(selection)] = scorer.scores[selection]
+                if checkpoint and task.clock.seconds - saved > checkpoint.interval_seconds:
+                    checkpoint.after_saving()
+                    saved = task.clock.seconds
                 left = task.search_left(_SEARCHING_SHARE)
                 if left is not None and left <= 0:
                     break
-                update(max(len(scores) / most, 1 - left / seconds if left and seconds else 0), f"{len(scores)} scored")
-        return scores
+                update(
+                    max(len(journalled) / most, 1 - left / seconds if left and seconds else 0),
+                    f"{len(journalled)} scored",
+                )
+        return scorer.scores
 
     def deciding(self, selection: Selection) -> Architecture:
         return self._source.deciding(self.supernet.choices.decisions(selection))
 
-    def _proposal(self, selection: Selection, score: float | None) -> Proposal:
-        return Proposal(self.deciding(selection), score and max(0, round(score, 4)), self.region.costs.cost(selection))
+    def _proposal(self, selection: Selection, score: Score | None) -> Proposal:
+        return Proposal(self.deciding(selection), score.accuracy if score else None, self.region.costs.cost(selection))
 
     def initialise(self, architecture: Architecture) -> nn.Module:
         assert isinstance(architecture, MultiPath | Custom)
@@ -173,26 +172,5 @@ class MixPath(Method):
             return build_network(architecture, self._own_space)
         choices = self.supernet.choices
         network = choices.freeze(choices.selection(architecture.decisions))
-        calibrate_norms(network, self.images, architecture.size, self._task.device)
+        calibrate_norms(network, self.images, architecture.size, self._task.device, trained_norms(network))
         return network
-
-
-def _refuse_contradictions(
-    record: SupernetRecord, run: Path, task: Task, settings: MixPathSettings, space: str | OwnNetwork
-) -> None:
-    stored = {**record.architecture, "norm": record.norm}
-    if (stored["family"] == "custom") != isinstance(space, OwnNetwork):
-        raise ArchloomError(f"The supernet in {run} is from the space {stored['space']}. Give that space too.")
-    asked = {
-        "space": space if isinstance(space, str) else None,
-        "size": task.size if isinstance(space, str) else space.size,
-        "norm": settings.norm if "norm" in settings.model_fields_set else None,
-        "width": settings.width,
-        "depth": settings.depth,
-        "most": settings.paths,
-    }
-    for name, value in asked.items():
-        if value and stored.get(name, value) != value:
-            raise ArchloomError(
-                f"The supernet in {run} has {name} {stored[name]}, not {value}. Leave that setting out."
-            )

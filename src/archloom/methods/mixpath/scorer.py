@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,13 +14,17 @@ from archloom.data.batches import in_batches, make_batch
 from archloom.data.images import ImageSet
 from archloom.methods.mixpath.supernet import Supernet
 from archloom.nn.choice import Choice, Selection, ShadowNorm
-from archloom.nn.layers import batch_norms
+from archloom.nn.layers import trained_norms
 from archloom.training.device import running_fast
 from archloom.training.evaluation import averaging_norms
 
 _BATCH = 64
 _CACHE_BYTES = 1 << 30
-_TIE_BREAK = 1e-6  # of the loss
+
+
+class Score(NamedTuple):
+    accuracy: float
+    likelihood: float  # the geometric mean probability of the true class: less noisy, so it is what the search raises
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class _Activations:
 
 
 class Scorer:
-    """Accuracy on held-out images, after the norms are reset and averaged over training images.
+    """Scores on held-out images, after the norms are reset and averaged over training images.
 
     A plain `nn.Sequential` is run stage by stage, and a stage whose decisions so far have been seen is not run again.
     """
@@ -46,7 +50,7 @@ class Scorer:
         self._choices, self._device = supernet.choices, device
         network = supernet.network
         self._stages = list(network) if type(network) is nn.Sequential else [network]
-        self._norms = [batch_norms(stage) if calibration else [] for stage in self._stages]
+        self._norms = [trained_norms(stage) if calibration else [] for stage in self._stages]
         self._decided_by: list[list[int]] = []
         names: set[str] = set()
         for stage in self._stages:
@@ -59,7 +63,7 @@ class Scorer:
         self._images = _Activations(batches(calibration), batches(held_out))
         self._labels = torch.from_numpy(held_out.labels).to(device)
         self._cache = OrderedDict[Any, _Activations]()
-        self.scores: dict[Selection, float] = {}
+        self.scores: dict[Selection, Score] = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -74,14 +78,15 @@ class Scorer:
                 for buffer, earlier in zip(network.buffers(), statistics, strict=True):
                     buffer.copy_(earlier)
 
-    def score(self, selection: Selection) -> float:
-        """Equal accuracies are told apart by the loss, in the sixth digit."""
+    def measure(self, selection: Selection) -> Score:
         if selection not in self.scores:
             logits = torch.cat(self._outputs(selection).held_out).float()
-            loss = float(F.cross_entropy(logits, self._labels).nan_to_num(100).clamp(max=100))
             accuracy = int((logits.argmax(1) == self._labels).sum()) / len(logits)
-            self.scores[selection] = accuracy - _TIE_BREAK * loss
+            self.scores[selection] = Score(accuracy, float((-F.cross_entropy(logits, self._labels)).exp().nan_to_num()))
         return self.scores[selection]
+
+    def score(self, selection: Selection) -> float:
+        return self.measure(selection).likelihood
 
     def _outputs(self, selection: Selection) -> _Activations:
         self._choices.select(selection)

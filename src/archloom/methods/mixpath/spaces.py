@@ -1,5 +1,6 @@
 """The scale of a built-in space that suits the budget."""
 
+from archloom.errors import ArchloomError
 from archloom.methods.contract import Task
 from archloom.methods.mixpath.settings import MixPathSettings
 from archloom.methods.scaling import Scaler
@@ -19,6 +20,8 @@ def ladder(space: str, task: Task, settings: MixPathSettings) -> list[MultiPath]
     most = settings.paths or (4 if space == "nb101" else 2)
     base = MultiPath.model_validate({"space": space, "most": most, "classes": task.images.classes, "size": _PAPER_SIZE})
     if not space.startswith("mobile"):
+        if settings.depth:
+            raise ArchloomError(f"The space {space} has a fixed depth. Leave mixpath.depth out.")
         return [base.replace(size=task.size or _PAPER_SIZE, width=settings.width or 1.0)]
     largest = max(16, task.images.native_size)
     rungs = (

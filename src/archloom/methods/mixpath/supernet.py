@@ -1,44 +1,30 @@
 """A supernet with its shadow norms: training it, and keeping it for later searches."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from archloom.errors import ArchloomError
 from archloom.methods.mixpath.sampling import Sampler
-from archloom.networks.weights import load_weights, read_tensors, write_tensors
+from archloom.methods.mixpath.storage import SupernetRecord
+from archloom.networks.weights import load_weights, write_tensors
 from archloom.nn.choice import Choices, NormKey
 from archloom.runs.clock import Length
-from archloom.storage import Document
 from archloom.training.checkpoints import Checkpoint, Position
 from archloom.training.loop import Trainer
 from archloom.training.optimiser import Optimiser
 
 
-class SupernetRecord(Document):
-    """What is stored beside a supernet's weights."""
-
-    architecture: dict[str, Any]  # without decisions
-    norm: NormKey
-    data_digest: str
-    epochs: float
-    losses: list[float]
-
-    @classmethod
-    def of(cls, path: Path) -> "SupernetRecord":
-        if not path.is_file():
-            raise ArchloomError(f"{path.parent} holds no supernet. Give --from a run of --method mixpath.")
-        return cls.parse(read_tensors(path)[1].get("supernet", ""), path)
-
-
 class Supernet:
-    def __init__(self, choices: Choices, size: int, norm: NormKey, one_per_slot: bool = False) -> None:
+    def __init__(
+        self, choices: Choices, size: int, norm: NormKey, one_per_slot: bool = False, paths: int | None = None
+    ) -> None:
         """With `one_per_slot`, options whose labels agree before a colon exclude each other."""
         self.choices, self.network, self.size = choices, choices.network, size
-        self.sets = [choices.sets(position) for position in range(len(choices.names))]
+        self.sets = [
+            [each for each in choices.sets(at) if len(each) <= (paths or len(each))] for at in range(len(choices.names))
+        ]
         if one_per_slot:
             slots = [[label.split(":")[0] for label in labels] for labels in choices.labels]
             self.sets = [

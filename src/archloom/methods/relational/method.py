@@ -23,7 +23,7 @@ from archloom.training.checkpoints import Checkpoint
 from archloom.training.groups import Group
 from archloom.training.recipes import FROM_SCRATCH, SUPERNET
 
-_SCALES = tuple(2 ** (np.arange(-20, 5) / 4))
+_SCALES = tuple(2 ** (step / 4) for step in range(-20, 5))
 _LOOKS = (0.5, 1.0)
 _FINALISTS = 3
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 1024
@@ -52,11 +52,14 @@ class RelationalSearch(Method):
             shape = {"space": self._space, "size": pixels, "scale": round(scale, 5), "classes": task.images.classes}
             return Relational.model_validate({"graph": graph.code, **shape})
 
-        return [rung(scale) for scale in ([width] if width else _SCALES)]
+        rungs = [rung(scale) for scale in ([width] if width else _SCALES)]
+        return [each for each in rungs if each.holds_its_graph()] or [rungs[-1].requiring_its_graph()]
 
     @cached_property
     def _smallest(self) -> Proposal:
-        lowest = self._ladder(self._given[0] if self._given else Graph.complete(2), self._task.size)[0]
+        lowest = self._ladder(
+            max(self._given, key=lambda graph: graph.nodes) if self._given else Graph.complete(2), self._task.size
+        )[0]
         return Proposal(lowest, None, self._scaler.measure(lowest))
 
     def smallest(self) -> Cost:
@@ -67,9 +70,9 @@ class RelationalSearch(Method):
 
     def _candidates(self) -> list[Relational]:
         dense = self._fitted("dense", self._ladder(Graph.complete(2), self._task.size), timed=True)
-        graphs = self._given or self._generated(min(LAYOUTS[self._space].nodes, max(4, min(dense.stages) // 2)))
-        if self._space != "mlp":
-            return [dense.replace(graph=graph.code) for graph in graphs]
+        graphs = self._given or self._generated(min(LAYOUTS[self._space].nodes, max(4, dense.narrowest // 2)))
+        if self._space not in ("mlp", "efficientnet-b0") and not self._given:  # the graph changes no real cost
+            return [each for each in (dense.replace(graph=graph.code) for graph in graphs) if each.holds_its_graph()]
         return [self._fitted(f"graph {at}", self._ladder(each, dense.size), False) for at, each in enumerate(graphs)]
 
     def _generated(self, nodes: int) -> list[Graph]:

@@ -16,7 +16,7 @@ _SHORT_NAMES = {
     "skip": "skip_connect", "max": "max_pool_3x3", "sep3": "sep_conv_3x3", "sep5": "sep_conv_5x5",
     "dil3": "dil_conv_3x3", "dil5": "dil_conv_5x5",
 }  # fmt: skip
-_LARGEST_SMALL_IMAGE = 64
+LARGEST_SMALL_IMAGE = 64
 
 
 def _cell(text: str) -> CellGenes:
@@ -53,12 +53,12 @@ def published_network(
     """The CIFAR network for small images and the ImageNet one for large, unless `width` or `depth` say otherwise."""
     chosen = {name: value for name, value in skeleton.items() if value is not None}
     is_nb201 = text.lstrip().startswith("|")
-    size = size or (32 if is_nb201 or native_size <= _LARGEST_SMALL_IMAGE else 224)
+    size = size or (32 if is_nb201 or native_size <= LARGEST_SMALL_IMAGE else 224)
     common = {"classes": classes, "size": size, "halvings": halvings_to(32, size), **chosen}
     try:
         if is_nb201:
             return Nb201.model_validate({**BENCHMARK_SKELETON, "cell": text, **common})
-        width, depth = (36, 6) if size <= _LARGEST_SMALL_IMAGE else (_IMAGENET_WIDTHS.get(text.lower(), 48), 4)
+        width, depth = (36, 6) if size <= LARGEST_SMALL_IMAGE else (_IMAGENET_WIDTHS.get(text.lower(), 48), 4)
         genotype = str(GENOTYPES.get(text.lower(), text))
         return Darts.model_validate({"width": width, "depth": depth, "genotype": genotype, **common})
     except ValidationError as error:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 from torch import nn
 
+from archloom.errors import ArchloomError
 from archloom.networks.architecture import Architecture
 from archloom.networks.relational.builder import Builder
 from archloom.networks.relational.layouts import LAYOUTS, Widths
@@ -37,6 +38,21 @@ class Relational(Architecture):
     @property
     def stages(self) -> tuple[int, ...]:
         return self.widths or self._base
+
+    @property
+    def narrowest(self) -> int:
+        return min(self.stages) // LAYOUTS[self.space].squeeze
+
+    def holds_its_graph(self) -> bool:
+        """Whether every node gets a channel in every stage."""
+        graph = Graph.from_code(self.graph)
+        return graph.is_complete or self.narrowest >= graph.nodes
+
+    def requiring_its_graph(self) -> Self:
+        if not self.holds_its_graph():
+            nodes = Graph.from_code(self.graph).nodes
+            raise ArchloomError(f"A stage has {self.narrowest} channels, too few for {nodes} nodes. Raise the width.")
+        return self
 
     def _layers(self, counting_only: bool) -> tuple[list[nn.Module], int]:
         layout, builder = (

@@ -34,6 +34,11 @@ class Layout:
     base: tuple[int, ...]
     nodes: int = 64
     matching_rounds: int = 9
+    squeeze: int = 1  # how much narrower than its stage a layer can be
+
+    @property
+    def narrowest(self) -> int:
+        return min(self.base) // self.squeeze
 
 
 def _mlp(build: Builder, widths: Widths, classes: int) -> Layers:
@@ -140,6 +145,6 @@ LAYOUTS = {
     "mlp": Layout(_mlp, 512, (512,), matching_rounds=15),
     "resnet34": Layout(partial(_resnet, _basic), 64, (64, 128, 256, 512)),
     "resnet34-sep": Layout(partial(_resnet, _separable), 64, (64, 128, 256, 512)),
-    "resnet50": Layout(partial(_resnet, _bottleneck), 64, (256, 512, 1024, 2048)),
+    "resnet50": Layout(partial(_resnet, _bottleneck), 64, (256, 512, 1024, 2048), squeeze=4),
     "efficientnet-b0": Layout(_efficientnet, 32, (16, 24, 40, 80, 112, 192, 320), nodes=16),
 }

@@ -1,0 +1,58 @@
+"""A supernet on disk, and whether another search may use it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from archloom.errors import ArchloomError
+from archloom.methods.mixpath.settings import MixPathSettings
+from archloom.methods.own import OwnNetwork
+from archloom.networks.weights import read_tensors
+from archloom.nn.choice import NormKey
+from archloom.storage import Document
+
+
+class SupernetRecord(Document):
+    """What is stored beside a supernet's weights."""
+
+    architecture: dict[str, Any]  # without decisions
+    norm: NormKey
+    paths: int | None = None
+    data_digest: str
+    layers_digest: str | None = None  # of a user's own space
+    epochs: float
+    losses: list[float]
+
+    @classmethod
+    def of(cls, path: Path) -> "SupernetRecord":
+        if not path.is_file():
+            raise ArchloomError(f"{path.parent} holds no supernet. Give --from a run of --method mixpath.")
+        return cls.parse(read_tensors(path)[1].get("supernet", ""), path)
+
+
+@dataclass(frozen=True)
+class Storage:
+    path: Path | None  # where this run keeps its supernet
+    data_digest: str
+    earlier: Path | None = None  # another run's
+
+    def trained(self) -> Path | None:
+        return self.path if self.path and self.path.is_file() else self.earlier
+
+    def refuse_a_misfit(self, size: int | None, settings: MixPathSettings, space: str | OwnNetwork) -> None:
+        if self.earlier is None or self.trained() != self.earlier:
+            return
+        record, subject = SupernetRecord.of(self.earlier), f"The supernet in {self.earlier.parent}"
+        if record.data_digest != self.data_digest:
+            raise ArchloomError(
+                f"{subject} was trained on other images, which may include test images of these. "
+                "Give the same data, or leave out --from."
+            )
+        stored = {**record.architecture, "norm": record.norm, "paths": record.architecture.get("most", record.paths)}
+        if record.layers_digest != (None if isinstance(space, str) else space.layers_digest):
+            raise ArchloomError(f"{subject} is from another space, {stored['space']}. Give that one.")
+        asked = {"space": space, "size": size} if isinstance(space, str) else {"size": space.size}
+        asked |= settings.model_dump(include={"norm", "width", "depth", "paths"}, exclude_unset=True)
+        for name, value in asked.items():
+            if value and stored.get(name, value) != value:
+                raise ArchloomError(f"{subject} has {name} {stored[name]}, not {value}. Leave that setting out.")
