@@ -38,9 +38,11 @@ class Case:
 
 
 @contextmanager
-def peer(case: Case, easy: bool) -> Iterator[Callable[[], None]]:
+def peer(case: Case, easy: bool, compiled: bool = False) -> Iterator[Callable[[], None]]:
     dataset = read_dataset(case.data)
     network = make_network(case.network, dataset.train.classes)
+    if compiled:
+        network.compile()
     files = list(dataset.split.train)[: case.steps * case.batch_size]
     loader = make_loader(case.data, files, case.size, case.batch_size, _WORKERS)
     epoch = partial(train_epoch, network, loader, torch.optim.AdamW(network.parameters(), 1e-4), easy)
@@ -71,7 +73,19 @@ def ours(case: Case) -> Iterator[Callable[[], dict[str, float]]]:
         yield work
 
 
+def against_compiled(data: Path | None) -> dict[str, Any]:
+    """Start-up includes compiling, unless torch has it cached."""
+    case = Case(NETWORKS[0], 96, *_BATCH_AND_STEPS[96], data or generated_images(600, 96, 96))
+    with sides() as opened:
+        timed = opened.compare({"compiled": partial(peer, case, True, True), "ours": partial(ours, case)}, _ROUNDS)
+    speed_up, start = ratio(timed["compiled"], timed["ours"]), timed["compiled"]["start_seconds"]
+    print(f"{case.network}@96 over torch.compile with the easy settings: {show(speed_up)}; it starts in {start:.0f} s")
+    return {"over_compiled": speed_up, "sides": timed}
+
+
 def run(data: Path | None, only: str) -> dict[str, Any]:
+    if only == "compile":
+        return against_compiled(data)
     print("case: images/s plain, easy, ours | speed-up over plain, over easy | loading | peak MB | start-up s")
     cases = {}
     for network, (size, (batch_size, steps)) in itertools.product(NETWORKS, _BATCH_AND_STEPS.items()):

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,11 +26,14 @@ class Row:
         position = column if isinstance(column, int) else (self.columns or {}).get(column, len(self.cells))
         return self.cells[position] if position < len(self.cells) else ""
 
+    def refusal(self, problem: str) -> ArchloomError:
+        return ArchloomError(f"{self.path}, line {self.line}: {problem}.")
+
     def number(self, column: str | int) -> float:
         value = as_number(self.text(column))
         if value is None:
             name = f"column {column + 1}" if isinstance(column, int) else column
-            raise ArchloomError(f"{self.path}, line {self.line}: {name} is {self.text(column)!r}, not a number.")
+            raise self.refusal(f"{name} is {self.text(column)!r}, not a number")
         return value
 
 
@@ -51,7 +55,7 @@ def read_rows(path: Path, ignoring: str = "") -> list[Row]:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise ArchloomError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    text = re.sub(f"{_COMMENT}|{ignoring}", "", text, flags=re.MULTILINE)
+    text = re.sub(f"{_COMMENT}|{ignoring}", "", unicodedata.normalize("NFC", text), flags=re.MULTILINE)
     lines = [line for line in text.split("\n") if line.strip()]
     delimiter = next((each for each in "\t;," if 2 * sum(each in line for line in lines) > len(lines)), " ")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -77,10 +81,19 @@ def under_header(rows: Sequence[Row], required: Collection[str]) -> list[Row] | 
         body = [row for row in rows[position + 1 :] if row.cells != header.cells]
         for row in body:
             if any(row.cells[len(names) :]):
-                raise ArchloomError(f"{row.path}, line {row.line} has more cells than the header has names.")
+                raise row.refusal("this row has more cells than the header has names")
         columns = {name: at for at, name in enumerate(names) if name}
         return [Row(row.path, row.line, row.cells, columns) for row in body]
     return None
+
+
+def refuse_respellings(names: Mapping[str, Row]) -> None:
+    """Names that differ only in case, letter width or a full stop are more likely a slip than two things."""
+    spellings: dict[str, str] = {}
+    for name, row in names.items():
+        first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if first != name:
+            raise row.refusal(f"{name!r} is also spelled {first!r}")
 
 
 def as_text(cell: str) -> str:

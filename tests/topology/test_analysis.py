@@ -66,6 +66,7 @@ def test_one_seed_gives_no_sweet_spot_and_says_why(tmp_path):
         (lambda rows: rows[:-12] + rows[-2:-1], "no error at the last epoch"),
         (lambda rows: rows + rows[:1], "repeats an earlier"),
         (lambda rows: [rows[0] | {"error": "n/a"}], "line 2: error is 'n/a'"),
+        (lambda rows: [rows[0] | {"family": "Net"}, *rows[1:]], "also spelled"),
         (lambda rows: [{"clustering": 1}], "needs a header"),
     ],
 )

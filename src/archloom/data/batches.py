@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 import torch
-from numba import njit
+from numba import njit, prange
 from torch import Tensor
 
 from archloom.data.images import ImageSet
+from archloom.threads import task_count
 
 FLIPS = ("mirror", "upside_down", "transpose")
 CROPS = ("shift", "zoom", "cutout")
@@ -53,6 +54,7 @@ def make_batch(
             cut = rng.random((count, 1)) < (1 if "wide_cutout" in augmentation else chance)
             holes[:] = np.hstack([corners, corners + hole * size]).clip(0, size) * cut
     batch = torch.empty(count, size, size, 3)
+    task_count()
     _resample(source, images.rows, origin, extent / size, transposed, holes, batch.numpy())
     return batch.permute(0, 3, 1, 2)
 
@@ -76,35 +78,40 @@ def _neighbours(origin: float, step: float, side: int, stride: int, size: int) -
     return offsets, weights
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True, parallel=True)
 def _resample(
     source: np.ndarray, rows: np.ndarray, origin: np.ndarray, step: np.ndarray,
     transposed: np.ndarray, holes: np.ndarray, batch: np.ndarray,
 ) -> None:  # fmt: skip
-    _, height, width, _ = source.shape
-    size = batch.shape[1]
-    line = np.empty(max(height, width) * 3, np.float32)
-    for image in range(len(rows)):
-        pixels, down, across = source[rows[image]], 0, 1
-        if transposed[image]:
-            pixels, down, across = _transpose(pixels), 1, 0
-        lines = pixels.reshape(pixels.shape[0], -1)
-        above_below, lower = _neighbours(origin[image, down], step[image, down], pixels.shape[0], 1, size)
-        left_right, right = _neighbours(origin[image, across], step[image, across], pixels.shape[1], 3, size)
-        for y in range(size):
-            # Blending two whole lines first is vector work, and leaves half as much for the scattered reads.
-            above, below = lines[above_below[y, 0]], lines[above_below[y, 1]]
-            below_weight = lower[y] / np.float32(255)
-            above_weight = np.float32(1 / 255) - below_weight
-            for at in range(len(above)):
-                line[at] = np.float32(above[at]) * above_weight + np.float32(below[at]) * below_weight
-            for x in range(size):
-                first, second, weight = np.uint64(left_right[x, 0]), np.uint64(left_right[x, 1]), right[x]
-                for colour in range(3):
-                    start = line[first + np.uint64(colour)]
-                    batch[image, y, x, colour] = start + (line[second + np.uint64(colour)] - start) * weight
-        top, left, bottom, end = holes[image]
-        batch[image, top:bottom, left:end] = 0.5
+    for image in prange(len(rows)):
+        _resample_one(source[rows[image]], origin[image], step[image], transposed[image], holes[image], batch[image])
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _resample_one(
+    stored: np.ndarray, origin: np.ndarray, step: np.ndarray, transposed: bool, hole: np.ndarray, target: np.ndarray
+) -> None:
+    size, line = len(target), np.empty(max(stored.shape[:2]) * 3, np.float32)
+    pixels, down, across = stored, 0, 1
+    if transposed:
+        pixels, down, across = _transpose(stored), 1, 0
+    lines = pixels.reshape(pixels.shape[0], -1)
+    above_below, lower = _neighbours(origin[down], step[down], pixels.shape[0], 1, size)
+    left_right, right = _neighbours(origin[across], step[across], pixels.shape[1], 3, size)
+    for y in range(size):
+        # Blending two whole lines first is vector work, and leaves half as much for the scattered reads.
+        above, below = lines[above_below[y, 0]], lines[above_below[y, 1]]
+        below_weight = lower[y] / np.float32(255)
+        above_weight = np.float32(1 / 255) - below_weight
+        for at in range(len(above)):
+            line[at] = np.float32(above[at]) * above_weight + np.float32(below[at]) * below_weight
+        for x in range(size):
+            first, second, weight = np.uint64(left_right[x, 0]), np.uint64(left_right[x, 1]), right[x]
+            for colour in range(3):
+                start = line[first + np.uint64(colour)]
+                target[y, x, colour] = start + (line[second + np.uint64(colour)] - start) * weight
+    top, left, bottom, end = hole
+    target[top:bottom, left:end] = 0.5
 
 
 @njit(cache=True, nogil=True)

@@ -38,7 +38,7 @@ def _from_table(row: Row) -> Graph:
     try:
         adjacency = Graph.from_code(row.text("adjacency")).adjacency
     except ValueError as error:
-        raise ArchloomError(f"{row.path}, line {row.line}: {error}. Sample the graphs again.") from None
+        raise row.refusal(f"{error}. Sample the graphs again") from None
     return Graph(adjacency, {name: row.text(name) for name in ("graph", "generator", "set") if row.text(name)})
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from archloom.errors import ArchloomError
-from archloom.tables import Row, read_rows, under_header
+from archloom.tables import Row, read_rows, refuse_respellings, under_header
 from archloom.topology.graph import MOST_NODES
 
 MEASURES = (
@@ -50,6 +50,7 @@ def read_families(paths: Sequence[Path]) -> list[Family]:
             if has_families and not row.text("family"):
                 raise ArchloomError(f"{path}, line {row.line} has no family. Fill it in on every row.")
             grouped[row.text("family") or path.stem].append(row)
+        refuse_respellings({name: members[0] for name, members in grouped.items()})
         for name, members in grouped.items():
             name = f"{name} ({path})" if name in families else name
             families[name] = _family(name, members)
@@ -61,8 +62,9 @@ def _family(name: str, rows: list[Row]) -> Family:
     for row in rows:
         point = (row.number("clustering"), row.number("path_length"))
         if not (0 <= point[0] <= 1 and (point[1] >= 1 or point == (0, 0))):
-            raise ArchloomError(f"{row.path}, line {row.line}: clustering is 0 to 1, and a path length 1 or more.")
+            raise row.refusal("clustering is 0 to 1, and a path length 1 or more")
         by_graph[row.text("graph") or row.text("graph_id"), point].append(row)
+    refuse_respellings({graph: members[0] for (graph, _), members in by_graph.items()})
     histories = [_history(members) for members in by_graph.values()]
     last = max(max(history) for history in histories)
     firsts = [members[0] for members in by_graph.values()]
@@ -94,7 +96,7 @@ def _nodes(row: Row) -> int:
     """A column n is the node count only beside the generator's k, as it may also count runs."""
     column = "nodes" if row.text("nodes") else "n" if row.text("n") and row.text("k") else None
     if column and not 2 <= row.number(column) <= MOST_NODES:
-        raise ArchloomError(f"{row.path}, line {row.line}: a graph has 2 to {MOST_NODES} nodes.")
+        raise row.refusal(f"a graph has 2 to {MOST_NODES} nodes")
     return int(row.number(column)) if column else _USUAL_NODES
 
 
@@ -111,14 +113,12 @@ def _history(rows: list[Row]) -> dict[float, list[float]]:
         if "error" in (row.columns or ()):
             epoch = row.number("epoch") if "epoch" in (row.columns or ()) else np.inf
             if (row.text("seed"), epoch) in seen:
-                raise ArchloomError(
-                    f"{row.path}, line {row.line} repeats an earlier row in the columns graph, seed and epoch."
-                )
+                raise row.refusal("this row repeats an earlier row in the columns graph, seed and epoch")
             seen.add((row.text("seed"), epoch))
             history[epoch].append(row.number("error"))
         for column in row.columns or ():
             if (wide := re.fullmatch(r"top1_(run|epoch)(\d+)", column)) and row.text(column):
                 history[np.inf if wide[1] == "run" else float(wide[2])].append(row.number(column))
     if not history:
-        raise ArchloomError(f"{rows[0].path}, line {rows[0].line} has no error. It needs a column named error.")
+        raise rows[0].refusal("this row has no error. It needs a column named error")
     return history

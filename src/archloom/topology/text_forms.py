@@ -1,21 +1,16 @@
 """Telling a matrix from a list of edges in a table of text, and reading either. What is in doubt is refused."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
 from archloom.errors import ArchloomError
-from archloom.tables import Row, as_number, under_header
+from archloom.tables import Row, as_number, refuse_respellings, under_header
 
 _EDGE_HEADERS = (("source", "target"), ("from", "to"), ("src", "dst"), ("pre", "post"), ("node1", "node2"), ("u", "v"))
 _WIDEST_LIST = 3  # two nodes and a weight
 _MOST_TITLES = 5
-
-
-def _refusal(row: Row, problem: str) -> ArchloomError:
-    return ArchloomError(f"{row.path}, line {row.line}: {problem}.")
 
 
 def _filled(row: Row) -> list[str]:
@@ -33,7 +28,7 @@ def _body(rows: Sequence[Row]) -> list[Row]:
     for at, row in enumerate(rows):
         looks_like_data = re.split(r"[\s,;]+", _filled(row)[0])[0] in known
         if len(_filled(row)) == 1 and full and (full[0] < at < full[-1] or looks_like_data):
-            raise _refusal(row, "this row has one cell. An edge needs two nodes, and a matrix a number in every cell")
+            raise row.refusal("this row has one cell. An edge needs two nodes, and a matrix a number in every cell")
     used = [at for index in full for at, cell in enumerate(rows[index].cells) if cell]
     first, last = min(used, default=0), max(used, default=0)
     return [Row(rows[at].path, rows[at].line, rows[at].cells[first : last + 1]) for at in full]
@@ -50,7 +45,7 @@ def read_matrix(rows: Sequence[Row]) -> np.ndarray | None:
         if not body or len(body) != width or any(None in each for each in values):
             return None
         if not set(np.array(values).flat) <= {0, 1} or np.trace(np.array(values)):
-            raise _refusal(body[0], "this could be a matrix or a list of edges. Give a list the header source,target")
+            raise body[0].refusal("this could be a matrix or a list of edges. Give a list the header source,target")
     body = body[1:] if _is_text(body[0].cells) else body
     side = int(_is_text([row.cells[0] for row in body]))
     if width - side != len(body):
@@ -69,12 +64,12 @@ def _matrix_with_both_names(rows: Sequence[Row]) -> np.ndarray | None:
                 continue
             if corner and not _is_text(_filled(header)[:1]):
                 if names == [str(number) for number in range(int(as_number(names[0]) or 0), 1000)][: len(names)]:
-                    raise _refusal(header, "these could be names or weights. Leave the cell before names empty")
+                    raise header.refusal("these could be names or weights. Leave the cell before names empty")
                 continue
             if names != down:
-                raise _refusal(header, "the rows and columns are in different orders. Sort both alike")
+                raise header.refusal("the rows and columns are in different orders. Sort both alike")
             if extra := [row for row in rows[position + 1 + len(names) :] if len(_filled(row)) > 1]:
-                raise _refusal(extra[0], "this row has no column of its own")
+                raise extra[0].refusal("this row has no column of its own")
             return np.array([_after_name(row, len(names)) for row in body]) != 0
     return None
 
@@ -82,7 +77,7 @@ def _matrix_with_both_names(rows: Sequence[Row]) -> np.ndarray | None:
 def _after_name(row: Row, count: int) -> list[float]:
     first = row.cells.index(_filled(row)[0]) + 1
     if len(row.cells) < first + count or any(row.cells[first + count :]):
-        raise _refusal(row, f"this row needs {count} cells after its name")
+        raise row.refusal(f"this row needs {count} cells after its name")
     return [row.number(at) if row.text(at) else 0 for at in range(first, first + count)]
 
 
@@ -105,12 +100,10 @@ def read_edges(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     first_seen = {name: row for row, pair in reversed(list(zip(body, pairs, strict=True))) for name in pair}
     texts = [name for name in first_seen if _is_text([name])]
     if not headed and pairs[1:] and _is_text(pairs[0]) and not set(pairs[0]) & {n for pair in pairs[1:] for n in pair}:
-        raise _refusal(body[0], "this may be a header. Start with the header source,target")
+        raise body[0].refusal("this may be a header. Start with the header source,target")
     if len(texts) == 1 and len(first_seen) > _WIDEST_LIST:
-        raise _refusal(first_seen[texts[0]], f"{texts[0]!r} stands among numbered nodes. Remove the row, or number it")
-    spellings = {name.casefold(): name for name in texts}
-    if twins := [name for name in texts if spellings[name.casefold()] != name]:
-        raise _refusal(first_seen[twins[0]], f"{twins[0]!r} is also spelled {spellings[twins[0].casefold()]!r}")
+        raise first_seen[texts[0]].refusal(f"{texts[0]!r} stands among numbered nodes. Remove the row, or number it")
+    refuse_respellings(first_seen)
     present = [all(not row.text(column) or row.number(column) for column in weight) for row in body]
     names = sorted(first_seen, key=lambda name: (as_number(name) or 0, name))
     return names, [pair for pair, is_present in zip(pairs, present, strict=True) if is_present]
@@ -118,5 +111,5 @@ def read_edges(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
 
 def _node(row: Row, column: int) -> str:
     if not row.text(column):
-        raise _refusal(row, "an edge needs two nodes")
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", row.text(column)))
+        raise row.refusal("an edge needs two nodes")
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", row.text(column))

@@ -7,7 +7,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register, task_count
+from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register
 from archloom.nn.kernels.simd import (
     FLOAT32,
     LANES,
@@ -27,6 +27,7 @@ from archloom.nn.kernels.simd import (
     zero_partials,
 )
 from archloom.nn.kernels.tables import Table, output_shape, window_table
+from archloom.threads import task_count
 
 _GROUP = 4  # images that share each weight load
 

@@ -7,7 +7,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register, task_count
+from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register
 from archloom.nn.kernels.simd import (
     LANES,
     accumulate,
@@ -20,6 +20,7 @@ from archloom.nn.kernels.simd import (
     threaded,
     zero_partials,
 )
+from archloom.threads import task_count
 
 
 @compiled

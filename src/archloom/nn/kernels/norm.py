@@ -7,7 +7,7 @@ import torch
 from numba import prange
 from torch import Tensor, nn
 
-from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register, task_count
+from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register
 from archloom.nn.kernels.simd import (
     FLOAT32,
     LANES,
@@ -28,6 +28,7 @@ from archloom.nn.kernels.simd import (
     threaded,
     zero_partials,
 )
+from archloom.threads import task_count
 
 IDENTITY, RELU, RELU6, HARDSWISH, SILU = range(5)
 ACTIVATIONS: dict[type[nn.Module], int] = {

@@ -1,10 +1,8 @@
-"""What the kernels share on the torch side: registration, memory layout and threads."""
+"""What the kernels share on the torch side: registration and memory layout."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import torch
 from torch import Tensor
 
@@ -45,18 +43,3 @@ def packed(tensor: Tensor, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor
 
 def empty_maps(like: Tensor, shape: tuple[int, ...]) -> Tensor:
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last)
-
-
-def task_count() -> int:
-    """How many pieces a kernel cuts its work into: one for each of torch's threads."""
-    threads = torch.get_num_threads()
-    _match_threads(threads)
-    return threads
-
-
-@functools.lru_cache(maxsize=1)
-def _match_threads(threads: int) -> None:
-    # With OpenMP both libraries use one pool, so neither spins while the other works.
-    numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    torch.set_num_threads(threads)  # starting numba resizes the shared pool

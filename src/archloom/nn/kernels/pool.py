@@ -8,7 +8,7 @@ from numba import prange
 from torch import Tensor
 
 from archloom.nn.kernels.depthwise import apply_table
-from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register, task_count
+from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register
 from archloom.nn.kernels.simd import (
     BFLOAT16,
     block_count,
@@ -22,6 +22,7 @@ from archloom.nn.kernels.simd import (
     threaded,
 )
 from archloom.nn.kernels.tables import Table, output_shape, window_sizes_table, window_table
+from archloom.threads import task_count
 
 LARGEST_WINDOW = 15  # taps are stored as bfloat16, which counts exactly up to 256
 
