@@ -35,7 +35,7 @@ from benchmarks.easy import CPU
 from benchmarks.store import kept, results_folder
 from benchmarks.tables import read_table, required
 
-_SCALES = {"nb101": (16, 1 / 8, 4), "macro": (32, 1 / 4, 3), "s1": (16, 1 / 6, 2)}  # size, width, epochs
+_SCALES = {"nb101": (16, 1 / 8, 4), "macro": (32, 1 / 4, 6), "s1": (16, 1 / 6, 2)}  # size, width, epochs
 _SEEDS = 2
 _MACRO_NETWORKS, _RANDOM_NETWORKS, _EVALUATIONS = 200, 30, 96
 _CALIBRATION, _SEARCH_IMAGES, _RANKING_IMAGES = 128, 512, 2048

@@ -82,7 +82,7 @@ def test_the_gathered_form_and_its_kernel_equal_the_masked_layer(nodes, inputs, 
 @pytest.mark.parametrize("space", ["mlp", "cnn", "efficientnet-b0"])
 def test_the_real_cost_is_above_the_masked_count_and_the_export_agrees(space):
     graph = generate("ws-flex", 16, 3, 0.2).code
-    architecture = Relational(space=space, size=20, classes=3, graph=graph, scale=0.3).matched()
+    architecture = Relational(space=space, size=20, classes=3, graph=graph, scale=0.3, gather_below=1).matched()
     network = architecture.build()
     assert count_network(network, 20).macs > architecture.masked_macs()
     assert export_classifier(network, "abc", torch.rand(5, 3, 20, 20))  # which compares the two

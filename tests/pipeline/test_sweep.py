@@ -25,7 +25,10 @@ def test_networks_trained_in_a_group_equal_those_trained_apart(recipe):
 
     def networks():
         torch.manual_seed(0)
-        return [Relational(space="mlp", size=8, classes=3, graph=g.code, scale=0.1).build() for g in GRAPHS[::2]]
+        return [
+            Relational(space="mlp", size=8, classes=3, graph=g.code, scale=0.1, gather_below=1).build()
+            for g in GRAPHS[::2]
+        ]
 
     together, apart = networks(), networks()
     Group(together, 8, trainer, images, [0.5, 1]).train(Length(4))
@@ -68,6 +71,7 @@ def test_a_sampled_graph_is_measured_and_trained_from_its_file(stripes, tmp_path
     options = {"space": "mlp", "epochs": 2, "budget": Budget(macs="200k")}
     result = archloom.search(stripes, out=tmp_path / "run", relational=settings, **options)
     assert result.architecture["graph"] in sampled
+    assert result.candidates[-1].fallback
     assert 120e3 < result.macs <= 200e3
 
 

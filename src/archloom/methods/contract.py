@@ -85,6 +85,7 @@ class Proposal:
     architecture: Architecture
     score: float | None
     estimate: Cost
+    fallback: bool = False  # cheap, and wanted only should every estimate before it prove too low
 
 
 @dataclass(frozen=True)

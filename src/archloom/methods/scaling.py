@@ -8,9 +8,11 @@ from typing import TypeVar
 
 from archloom.cost.budget import LATENCY_MARGIN, Budget, Cost
 from archloom.cost.measure import measure_cost
+from archloom.methods.contract import Proposal
 from archloom.networks.architecture import Architecture
 
 Rung = TypeVar("Rung", bound=Architecture)
+_FALLBACKS = 3
 
 
 class Scaler:
@@ -28,6 +30,11 @@ class Scaler:
             if not timed or self._budget.latency_ms is None or self._known(rung).latency_ms is not None:
                 return rung
             self.measure(rung)
+
+    def fallbacks(self, smaller: Sequence[Architecture]) -> list[Proposal]:
+        """The largest few, in case latency was underestimated."""
+        rungs = [] if self._budget.latency_ms is None else smaller[::-1][:_FALLBACKS]
+        return [Proposal(rung, None, self.estimate(rung), fallback=True) for rung in rungs]
 
     def measure(self, rung: Architecture) -> Cost:
         if self._budget.latency_ms is not None and self._known(rung).latency_ms is None:

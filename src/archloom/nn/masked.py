@@ -1,6 +1,7 @@
 """Layers in which each node of a graph owns a slice of the channels, and reads only its own and its neighbours'."""
 
 import functools
+import math
 
 import numpy as np
 import torch
@@ -45,9 +46,10 @@ class MaskedLinear(nn.Linear):
 
 
 class GatheredLinear(nn.Module):
-    """The same function as one small product for each node, padded to the node that reads and writes the most."""
+    """The same function as one small product for each node, padded to the largest slice and the most neighbours."""
 
-    sources: Tensor
+    slices: Tensor
+    neighbours: Tensor
     mask: Tensor
     targets: Tensor
 
@@ -55,20 +57,26 @@ class GatheredLinear(nn.Module):
         super().__init__()
         self.reads = reads
         self.input_sizes, self.output_sizes = slice_sizes(inputs, len(reads)), slice_sizes(outputs, len(reads))
-        read = reads.repeat(self.input_sizes, 1)
-        sources = np.argsort(~read, axis=1, kind="stable")[:, : read.sum(1).max()]
-        written = np.arange(self.output_sizes.max()) < self.output_sizes[:, None]
-        mask = np.take_along_axis(read, sources, 1)[:, :, None] & written[:, None, :]
-        self.register_buffer("sources", torch.from_numpy(sources.copy()), persistent=False)
-        self.register_buffer("mask", torch.from_numpy(mask).float(), persistent=False)
-        self.register_buffer("targets", torch.from_numpy(np.flatnonzero(written)), persistent=False)
-        self.weight = nn.Parameter(torch.zeros(mask.shape))
+        owned, written = (np.arange(sizes.max()) < sizes[:, None] for sizes in (self.input_sizes, self.output_sizes))
+        neighbours = np.argsort(~reads, axis=1, kind="stable")[:, : reads.sum(1).max()].copy()
+        read = (np.take_along_axis(reads, neighbours, 1)[..., None] & owned[neighbours]).reshape(len(reads), -1)
+        tables = {
+            "slices": owned.cumsum().reshape(owned.shape).clip(1) - 1,
+            "neighbours": neighbours,
+            "mask": (read[:, :, None] & written[:, None, :]).astype(np.float32),
+            "targets": np.flatnonzero(written),
+        }
+        for name, table in tables.items():
+            self.register_buffer(name, torch.from_numpy(table), persistent=False)
+        self.weight = nn.Parameter(torch.zeros_like(self.mask))
 
     @staticmethod
     def share_of_dense(reads: np.ndarray, inputs: int, outputs: int) -> float:
-        nodes = len(reads)
-        return (reads @ slice_sizes(inputs, nodes)).max() * -(-outputs // nodes) * nodes / (inputs * outputs)
+        largest_block = math.ceil(inputs / len(reads)) * math.ceil(outputs / len(reads))
+        return len(reads) * reads.sum(1).max() * largest_block / (inputs * outputs)
 
     def forward(self, features: Tensor) -> Tensor:
-        by_node = torch.bmm(features[:, self.sources].transpose(0, 1), self.weight * self.mask)
+        # In two steps, as a runtime copies whole slices far faster than single values.
+        gathered = features[:, self.slices][:, self.neighbours].flatten(2)
+        by_node = torch.bmm(gathered.transpose(0, 1), self.weight * self.mask)
         return by_node.transpose(0, 1).flatten(1)[:, self.targets]

@@ -40,7 +40,7 @@ class Finalists:
         admitted: list[int] = []
         underestimate, failures = 1.0, 0
         for candidate in ledger.journal.candidates:
-            if len(admitted) == wanted or (admitted and failures >= _SPARE_MEASUREMENTS):
+            if len(admitted) == wanted or (admitted and (failures >= _SPARE_MEASUREMENTS or candidate.fallback)):
                 break
             is_last = candidate is ledger.journal.candidates[-1]
             hopeless = (candidate.latency_ms or 0) * underestimate > (budget.latency_ms or math.inf)

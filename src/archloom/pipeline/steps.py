@@ -33,6 +33,7 @@ def _propose(setup: Setup, ledger: Ledger) -> None:
             description=proposal.architecture.describe(),
             architecture=proposal.architecture.model_dump(mode="json"),
             score=proposal.score,
+            fallback=proposal.fallback,
             **proposal.estimate.limited(),
         )
         for number, proposal in enumerate(proposals.ranked)

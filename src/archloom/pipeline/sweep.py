@@ -31,7 +31,7 @@ from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import RECIPES
 
 GROUP = 4
-GATHER_BELOW = 0.9  # the CPU kernel skips the padding, so it pays on denser graphs than an exported file does
+GATHER_BELOW = 1.0  # the CPU kernel skips the padding, so it pays on denser graphs than an exported file does
 _EARLY_EPOCHS = (1, 2, 3, 5, 10, 20, 50, 100)
 _MOST_EPOCHS = 200
 _SHARE_FOR_STEPS = 0.88  # of the time; the rest is for measuring and saving

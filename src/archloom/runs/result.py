@@ -16,6 +16,7 @@ class Candidate(Value):
     macs: int
     latency_ms: float | None
     measured: bool = False  # whether the costs are those of the exported file, or estimates
+    fallback: bool = False  # trained only if none before it fits
     validation_accuracy: float | None = None  # finalists only, after their short training
     validation_loss: float | None = None
     failure: str | None = None

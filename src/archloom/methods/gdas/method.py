@@ -69,7 +69,6 @@ class Gdas(Method):
         position = search.run(Length(settings.search_epochs or task.epochs or _MOST_EPOCHS, seconds), checkpoint)
 
         selections = steering.most_likely(search.logits, _FINALISTS, task.seed)
-        # Should every estimate prove too low, the pipeline can still fall back on the cheapest network.
         proposals = [*self._space.propose(selections), self._smallest]
         record = {
             "gradient": settings.gradient,

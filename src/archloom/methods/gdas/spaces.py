@@ -1,6 +1,7 @@
 """What GDAS searches: a supernet, a rule that reads a network from its logits, and the skeleton to deliver."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -48,7 +49,7 @@ class Space:
         raise NotImplementedError
 
     def smallest(self, cheapest: Selection) -> Proposal:
-        return self.propose([cheapest])[0]
+        return replace(self.propose([cheapest])[0], fallback=True)
 
     def derive(self, scores: np.ndarray) -> Selection:
         return tuple((int(index),) for index in scores.argmax(1))
@@ -140,20 +141,17 @@ class CellSpace(Space):
         decisions = self.costs.choices.decisions(selection)
         return [rung.deciding(decisions) for rung in self._ladder]
 
-    def _proposal(self, architecture: CellArchitecture) -> Proposal:
-        return Proposal(architecture, None, self._scaler.estimate(architecture))
-
     def smallest(self, cheapest: Selection) -> Proposal:
         lowest = self._ladder_for(cheapest)[0]
-        return Proposal(lowest, None, self._scaler.measure(lowest))
+        return Proposal(lowest, None, self._scaler.measure(lowest), fallback=True)
 
     def propose(self, selections: list[Selection]) -> list[Proposal]:
         """Each cell in the largest skeleton that fits it; then the first in smaller ones, should those prove slow."""
         near = self._ladder.index(self._skeleton)
         ladders = [self._ladder_for(each)[: near + 4] for each in selections]
         fitted = [self._scaler.largest(ladder, timed=ladder is ladders[0]) for ladder in ladders]
-        below = ladders[0][: ladders[0].index(fitted[0])][::-1][:3] if self._task.budget.latency_ms else []
-        return [self._proposal(each) for each in (*fitted, *below)]
+        proposals = [Proposal(each, None, self._scaler.estimate(each)) for each in fitted]
+        return proposals + self._scaler.fallbacks(ladders[0][: ladders[0].index(fitted[0])])
 
     def _positions(self, by_node: bool) -> list[list[int]]:
         grouped = defaultdict(list)

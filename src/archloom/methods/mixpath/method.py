@@ -88,7 +88,7 @@ class MixPath(Method):
         region, measured = self.region, self._search(checkpoint)
         scores = {selection: score.likelihood for selection, score in measured.items()}
         front = region.front(scores)
-        cheapest = region.selection(region.cheapest)  # to fall back on, should every estimate prove too low
+        cheapest = region.selection(region.cheapest)
         ranked = [*dict.fromkeys([*front, *sorted(scores, key=lambda each: -scores[each])])][:_PROPOSALS]
         proposals = [self._proposal(each, measured.get(each)) for each in dict.fromkeys([*ranked, cheapest])]
         images = make_batch(self.held_out[:_DIAGNOSIS_IMAGES], self.supernet.size).to(self._task.device)
@@ -164,7 +164,12 @@ class MixPath(Method):
         return self._source.deciding(self.supernet.choices.decisions(selection))
 
     def _proposal(self, selection: Selection, score: Score | None) -> Proposal:
-        return Proposal(self.deciding(selection), score.accuracy if score else None, self.region.costs.cost(selection))
+        return Proposal(
+            self.deciding(selection),
+            score.accuracy if score else None,
+            self.region.costs.cost(selection),
+            fallback=not score,
+        )
 
     def initialise(self, architecture: Architecture) -> nn.Module:
         assert isinstance(architecture, MultiPath | Custom)

@@ -37,4 +37,6 @@ def fitted_skeleton(rungs: list[MultiPath], task: Task) -> MultiPath:
     """The largest in which a typical sub-network fits, so that the limits leave something to choose."""
     if len(rungs) == 1:
         return rungs[0]
-    return Scaler(task.budget, task.scratch_work(task.search_seconds)).largest(rungs)
+    # The winner inherits the supernet's training, so it has the time of both.
+    seconds = task.search_seconds and task.search_seconds + (task.training_seconds or 0)
+    return Scaler(task.budget, task.scratch_work(seconds)).largest(rungs)

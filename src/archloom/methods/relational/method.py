@@ -23,11 +23,12 @@ from archloom.training.checkpoints import Checkpoint
 from archloom.training.groups import Group
 from archloom.training.recipes import FROM_SCRATCH, SUPERNET
 
-_SCALES = tuple(2 ** (step / 4) for step in range(-20, 5))
+_SCALES = tuple(2 ** (step / 4) for step in range(-20, 7))
 _LOOKS = (0.5, 1.0)
 _FINALISTS = 3
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 1024
 _MOST_EPOCHS, _UNTIMED_SHARE, _TRAINING_SHARE = 10, 0.25, 0.85
+_GATHER_FOR_SIZE, _GATHER_FOR_SPEED, _SCALE_BEYOND_THE_CACHE = 0.8, 0.3, 2.3
 _DENSITIES = (1 / 8, 3 / 4)
 
 
@@ -42,6 +43,13 @@ class RelationalSearch(Method):
         self._scaler = Scaler(task.budget, task.scratch_work(task.training_seconds))
         self._given = [graph for name in settings.graphs or () for graph in read_graphs(Path(name), settings.directed)]
 
+    def _gather_below(self, scale: float) -> float:
+        """A gathered layer is smaller, but faster only once the dense one no longer fits in the cache."""
+        budget = self._task.budget
+        if budget.latency_ms is None and (budget.params or budget.macs):
+            return _GATHER_FOR_SIZE
+        return _GATHER_FOR_SPEED if scale >= _SCALE_BEYOND_THE_CACHE else 0
+
     def _ladder(self, graph: Graph, size: int | None) -> list[Relational]:
         """Unless the size is fixed, it grows with the width."""
         task, width = self._task, self._settings.width
@@ -50,7 +58,7 @@ class RelationalSearch(Method):
             suited = 32 if self._space == "mlp" else min(224, max(32, 32 * round(4 * scale)))
             pixels = size or max(16, min(task.images.native_size, suited))
             shape = {"space": self._space, "size": pixels, "scale": round(scale, 5), "classes": task.images.classes}
-            return Relational.model_validate({"graph": graph.code, **shape})
+            return Relational.model_validate({"graph": graph.code, "gather_below": self._gather_below(scale), **shape})
 
         rungs = [rung(scale) for scale in ([width] if width else _SCALES)]
         return [each for each in rungs if each.holds_its_graph()] or [rungs[-1].requiring_its_graph()]
@@ -60,7 +68,7 @@ class RelationalSearch(Method):
         lowest = self._ladder(
             max(self._given, key=lambda graph: graph.nodes) if self._given else Graph.complete(2), self._task.size
         )[0]
-        return Proposal(lowest, None, self._scaler.measure(lowest))
+        return Proposal(lowest, None, self._scaler.measure(lowest), fallback=True)
 
     def smallest(self) -> Cost:
         return self._smallest.estimate
@@ -97,10 +105,8 @@ class RelationalSearch(Method):
             for at in order
         ]
         best = candidates[order[0]]
-        # Should the estimates prove too low, the pipeline can fall back on narrower networks.
-        narrower = [rung for rung in self._ladder(Graph.from_code(best.graph), best.size) if rung.scale < best.scale]
-        for rung in narrower[::-1][: 3 * (self._task.budget.latency_ms is not None)]:
-            proposals.append(Proposal(rung, None, self._scaler.estimate(rung)))
+        ladder = self._ladder(Graph.from_code(best.graph), best.size)
+        proposals += self._scaler.fallbacks([rung for rung in ladder if rung.scale < best.scale])
         graphs = [
             {**summary(Graph.from_code(each.graph)), "masked_macs": each.masked_macs(), "accuracies": accuracies[at]}
             for at, each in enumerate(candidates)

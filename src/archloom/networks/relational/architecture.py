@@ -22,7 +22,7 @@ class Relational(Architecture):
     graph: str  # see `Graph.code`
     scale: float = Field(default=1, ge=1 / 64, le=8)  # of the paper's widths: stem, head, and the stages by default
     widths: tuple[Annotated[int, Field(ge=1, le=32768)], ...] = ()
-    gather_below: float = 0.5  # a linear layer is gathered if that leaves less than this share of its weights
+    gather_below: float = 0  # a linear layer is gathered if that leaves less than this share of its weights
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

@@ -31,7 +31,10 @@ def walks(layer: GatheredLinear) -> tuple[Walk, Walk]:
     nodes, longest, widest = layer.weight.shape
     read, written = layer.reads.repeat(layer.input_sizes, 1), layer.reads.T.repeat(layer.output_sizes, 1)
     input_firsts, output_firsts = (np.r_[0, sizes.cumsum()] for sizes in (layer.input_sizes, layer.output_sizes))
-    places = (np.arange(nodes)[:, None] * longest + read.cumsum(1) - 1) * widest
+    slots = (layer.reads.cumsum(1) - 1) * layer.input_sizes.max() - input_firsts[:-1]
+    places = (
+        np.arange(nodes)[:, None] * longest + slots.repeat(layer.input_sizes, 1) + np.arange(read.shape[1])
+    ) * widest
     node, rows = np.nonzero(read)
     forward = Walk(output_firsts, np.r_[0, read.sum(1).cumsum()], rows.copy(), places[node, rows], 1)
     node, rows = np.nonzero(written)
