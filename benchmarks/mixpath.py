@@ -21,6 +21,7 @@ from archloom.methods.mixpath.sampling import Sampler
 from archloom.methods.mixpath.scorer import Scorer
 from archloom.methods.mixpath.supernet import Supernet
 from archloom.networks.paths.architecture import MultiPath
+from archloom.nn.choice import Selection
 from archloom.training.device import running_fast
 from archloom.training.loop import Trainer
 from archloom.training.optimiser import make_optimiser
@@ -34,9 +35,20 @@ _RECIPE, _ROUNDS = RECIPES["mixpath"], 3
 _CALIBRATION, _HELD_OUT, _SCORING_SECONDS = 128, 256, 15
 
 
+class _LargestFirst(Sampler):
+    """The warm-up step runs the largest network, so that no side's heap is still growing while it is timed."""
+
+    warm = False
+
+    def one(self, rng: np.random.Generator) -> Selection:
+        drawn = super().one(rng) if self.warm else tuple(sets[-1] for sets in self._sets)
+        self.warm = True
+        return drawn
+
+
 def _supernet(skeleton: MultiPath) -> tuple[Supernet, Sampler]:
     supernet = Supernet(skeleton.choices(), skeleton.size, "count")
-    return supernet, Sampler("count", supernet.sets)
+    return supernet, _LargestFirst("count", supernet.sets)
 
 
 @contextmanager

@@ -26,10 +26,8 @@ _TIMING_ATTEMPTS = 4
 
 def deliver(setup: Setup, finalists: Finalists, ledger: Ledger) -> Result:
     winner, model, counts, latency_ms = _first_that_fits(setup, finalists)
-    folder, outcome = (
-        ledger.folder,
-        dict[str, Any](validation_accuracy=None, test_accuracy=None, test=None, training=None),
-    )
+    folder = ledger.folder
+    outcome = dict[str, Any](validation_accuracy=None, test_accuracy=None, test=None, training=None)
     if not setup.plan.request.search_only:
         write_tensors(folder.weights, finalists.network(winner.id).state_dict())
         write_bytes(folder.onnx, model)

@@ -32,12 +32,10 @@ class Search:
         self.router = Router(space)
         self.scores: dict[Route, float] = {}
         self.passes = 0
-        self._started, self._seconds, self._most_passes, self._on_progress = (
-            time.monotonic(),
-            seconds,
-            passes,
-            on_progress,
-        )
+        self._started = time.monotonic()
+        self._seconds = seconds
+        self._most_passes = passes
+        self._on_progress = on_progress
 
     @property
     def spent(self) -> float:

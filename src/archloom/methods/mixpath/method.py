@@ -133,14 +133,10 @@ class MixPath(Method):
     def _search(self, checkpoint: Checkpoint | None) -> dict[Selection, Score]:
         """Scores go into the journal. The strategy is seeded, so a resumed search finds its way back through them."""
         task, settings = self._task, self._settings
-        calibration, held_out = (
-            self.images.sample(_CALIBRATION_IMAGES, 0),
-            self.held_out.sample(self._scored_images(), 0),
-        )
-        scorer, journalled = (
-            Scorer(self.supernet, calibration, held_out, task.device),
-            task.remember("scores", dict[str, Score]),
-        )
+        calibration = self.images.sample(_CALIBRATION_IMAGES, 0)
+        held_out = self.held_out.sample(self._scored_images(), 0)
+        scorer = Scorer(self.supernet, calibration, held_out, task.device)
+        journalled = task.remember("scores", dict[str, Score])
         scorer.scores |= {tuple(map(tuple, json.loads(key))): Score(*score) for key, score in journalled.items()}
         seconds, saved = task.search_left(_SEARCHING_SHARE), task.clock.seconds
         most = settings.evaluations or (_UNTIMED_EVALUATIONS if seconds is None else _MOST_EVALUATIONS)

@@ -55,10 +55,8 @@ class Relational(Architecture):
         return self
 
     def _layers(self, counting_only: bool) -> tuple[list[nn.Module], int]:
-        layout, builder = (
-            LAYOUTS[self.space],
-            Builder(Graph.from_code(self.graph), self.size, self.gather_below, counting_only),
-        )
+        layout = LAYOUTS[self.space]
+        builder = Builder(Graph.from_code(self.graph), self.size, self.gather_below, counting_only)
         widths = Widths(self.stages, self._base, max(4, round(layout.stem * self.scale)), self.scale)
         return list(layout.layers(builder, widths, self.classes)), builder.masked_macs
 

@@ -130,10 +130,8 @@ def _max_pool_gradient(
     gradient: Tensor, height: int, width: int, kernel: int, stride: int, padding: int, winners: Tensor
 ) -> Tensor:
     result = _empty_input(gradient, height, width)
-    shape, table = (
-        output_shape(result.shape, kernel, stride, padding, 1),
-        window_table(height, width, kernel, stride, padding, 1, True),
-    )
+    shape = output_shape(result.shape, kernel, stride, padding, 1)
+    table = window_table(height, width, kernel, stride, padding, 1, True)
     _run_maximum(packed(gradient, gradient.dtype, shape), result, packed(winners, torch.bfloat16, shape), table, True)
     return result
 
