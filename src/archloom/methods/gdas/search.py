@@ -19,6 +19,7 @@ from archloom.training.optimiser import Optimiser
 
 _BETAS, _DECAY = (0.5, 0.999), 1e-3
 _PAPER_RATE, _PAPER_STEPS, _HIGHEST_RATE = 3e-4, 100_000, 0.03
+_MEMORY_SHARE = 0.1
 _SNAPSHOTS = 25
 
 
@@ -68,16 +69,20 @@ class Search:
             held_out = partial(self._for_logits.loss, network, *self._for_logits.batch(position.step, self._size))
             gradient = Draw.of(logits, rng).logit_gradient(self._choices, held_out, temperature, settings.gradient)
             self._logits.grad = torch.from_numpy(gradient)
-            self._adam.param_groups[0]["lr"] = settings.logit_rate or _rate_for(position)
+            self._suit_adam(steps=(position.step + 1) / max(position.progress, 1e-6))
             self._adam.step()
             self._snapshot(position.progress)
         return loss
 
+    def _suit_adam(self, steps: float) -> None:
+        """To the search's length.
+
+        A short search takes longer steps, so that the logits can move as far as in the paper. It also forgets gradient
+        sizes sooner: they grow as the temperature falls, and the last few draws would otherwise decide everything.
+        """
+        rate = self._settings.logit_rate or min(_HIGHEST_RATE, _PAPER_RATE * max(1, _PAPER_STEPS / steps))
+        memory = min(_BETAS[1], max(_BETAS[0], 1 - 1 / (_MEMORY_SHARE * steps)))
+        self._adam.param_groups[0].update(lr=rate, betas=(_BETAS[0], memory))
+
     def _snapshot(self, progress: float) -> None:
         self.history[int(progress * _SNAPSHOTS) :] = softmax(self._steer(self.logits), axis=1)
-
-
-def _rate_for(position: Position) -> float:
-    """A shorter search takes longer steps, so that the logits can move as far as in the paper."""
-    steps = (position.step + 1) / max(position.progress, 1e-6)
-    return min(_HIGHEST_RATE, _PAPER_RATE * max(1, _PAPER_STEPS / steps))

@@ -1,5 +1,6 @@
 """What GDAS searches: a supernet, a rule that reads a network from its logits, and the skeleton to deliver."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
@@ -20,7 +21,7 @@ from archloom.networks.cells.skeleton import CellArchitecture
 from archloom.networks.custom import Custom
 from archloom.nn.choice import Choices, Selection
 
-# Side of the first stage's maps, width and depth. Each rung costs about a third more than the one before.
+# Side of the first stage's maps, width and depth. In order of cost.
 _LADDER = (
     (4, 4, 1), (4, 8, 1), (8, 4, 1), (8, 8, 1), (8, 12, 1), (8, 16, 1), (8, 20, 1), (8, 24, 1), (8, 32, 1),
     (16, 16, 1), (16, 20, 1), (16, 24, 1), (16, 28, 1), (16, 32, 1), (16, 32, 2), (16, 40, 2), (16, 48, 2),
@@ -35,18 +36,18 @@ _TYPICAL_CELLS = {
 }
 
 
-class Space:
+class Space(ABC):
     """Every choice takes its most likely option. `costs` are those of the delivered network, not of the supernet."""
 
     least_spent = 0.0
     costs: ChoiceCosts
 
+    @abstractmethod
     def supernet(self) -> tuple[Choices, int]:
         """With its image size."""
-        raise NotImplementedError
 
-    def propose(self, selections: list[Selection]) -> list[Proposal]:
-        raise NotImplementedError
+    @abstractmethod
+    def propose(self, selections: list[Selection]) -> list[Proposal]: ...
 
     def smallest(self, cheapest: Selection) -> Proposal:
         return replace(self.propose([cheapest])[0], fallback=True)

@@ -65,9 +65,8 @@ class RelationalSearch(Method):
 
     @cached_property
     def _smallest(self) -> Proposal:
-        lowest = self._ladder(
-            max(self._given, key=lambda graph: graph.nodes) if self._given else Graph.complete(2), self._task.size
-        )[0]
+        largest = max(self._given, key=lambda graph: graph.nodes, default=Graph.complete(2))
+        lowest = self._ladder(largest, self._task.size)[0]
         return Proposal(lowest, None, self._scaler.measure(lowest), fallback=True)
 
     def smallest(self) -> Cost:
