@@ -73,7 +73,7 @@ def test_check_reports_the_data(stripes, zoo, tmp_path):
     [
         (["check", "nowhere"], "nowhere does not exist"),
         (["search", ".", "--out", "run", "--latency", "2"], "with a unit"),
-        (["search", ".", "--out", "run", "--method", "best"], "'assemble' or 'finetune'"),
+        (["search", ".", "--out", "run", "--method", "best"], "'assemble', 'finetune'"),
         (["check", ".", "--config", "missing.toml"], "missing.toml"),
         (["check", ".", "--config", "typo.toml"], "assemble.zo: no such name"),
         (["predict", "typo.toml", "a.jpg"], "not a readable ONNX model"),

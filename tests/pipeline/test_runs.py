@@ -95,7 +95,7 @@ def test_a_run_is_never_overwritten(finished_run, stripes, quick, tmp_path):
         archloom.search(stripes, out=finished_run, budget=LIMIT, seed=1, **quick)
     with pytest.raises(ArchloomError, match="other images"):
         archloom.search(write_folder(tmp_path, striped_images(9, seed=4)), out=finished_run, budget=LIMIT, **quick)
-    with pytest.raises(ArchloomError, match="not an archloom run"):
+    with pytest.raises(ArchloomError, match="holds other files"):
         archloom.search(stripes, out=tmp_path, **quick)
     assert (finished_run / "result.json").read_text() == before
 

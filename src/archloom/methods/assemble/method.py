@@ -18,7 +18,7 @@ from archloom.methods.assemble.zoo import load_zoo, unit_tables
 from archloom.methods.contract import Method, Proposal, Proposals, Task
 from archloom.networks.architecture import Architecture
 from archloom.networks.assembly import Assembly
-from archloom.networks.donors import Donor
+from archloom.networks.donors import Donor, load_donor
 from archloom.progress import progress_bar
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.device import keeping_freed_memory
@@ -106,7 +106,11 @@ class BlockAssembly(Method):
 
     def initialise(self, architecture: Architecture) -> nn.Module:
         assert isinstance(architecture, Assembly)
-        return initialise_assembly(architecture, self.donors, self.scorer, self.task, self.settings)
+        scorer = self.scorer
+        for record in architecture.donors:
+            if record.name not in self.donors:  # the default zoo of a resumed run can be smaller
+                self.donors[record.name] = load_donor(record.name, downloading=self.task.clock.paused)
+        return initialise_assembly(architecture, self.donors, scorer, self.task, self.settings)
 
 
 class WholeModels(BlockAssembly):
