@@ -16,6 +16,8 @@ NAMES = {
     "gdas": "one search step against the authors' package",
     "mixpath": "one S1 training step against plain PyTorch, and candidates scored a minute",
     "graphs": "generating and measuring graphs against networkx",
+    "headline": "the default search against a fine-tuned stock model (long; needs --data)",
+    "files": "time and memory of reading, searching and predicting at 10,000 and 100,000 images",
     "assemble": "block assembly against its rivals (long; needs --data)",
 }
 WITH_TABLES = {

@@ -15,7 +15,7 @@ from scipy.stats import kendalltau
 
 from archloom import ArchloomError, Budget
 from archloom.data.batches import make_batch
-from archloom.export.onnx import export_classifier
+from archloom.exports.onnx import export_classifier
 from archloom.inference.predictor import Predictor
 from archloom.methods.assemble.method import BlockAssembly
 from archloom.methods.assemble.space import Route
@@ -62,7 +62,7 @@ class Bench:
     def __init__(self, data: Path) -> None:
         plan = Plan(make_request(Budget(latency=_LATENCY, time=_TIME), None, {"method": "assemble"}), Clock())
         self.setup = set_up(read_data(data, plan), plan)
-        self.method: BlockAssembly = self.setup.method
+        self.method: BlockAssembly = self.setup.methods["assemble"]
 
     def fine_tuned(self, route: Route) -> dict[str, Any]:
         dataset, architecture = self.setup.dataset, self.method.describe(route)

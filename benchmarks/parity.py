@@ -40,7 +40,7 @@ def accuracy(data: Path, dataset: Dataset, name: str, ours: bool, seed: int) -> 
         for _ in range(_EPOCHS):
             train_epoch(network, loader, optimiser, before_step=set_learning_rate)
         calibrate_norms(network, images, size, CPU)
-    return validate(network, dataset.validation, size, CPU)[0]
+    return validate(network, dataset.validation, size, CPU).accuracy
 
 
 def run(data: Path | None, only: str) -> dict[str, Any]:

@@ -129,7 +129,7 @@ class Study:
         figures = {}
         for name, network in (("inherited", method.initialise(architecture)), ("scratch", architecture.build())):
             trainer.train(network, architecture.size, Length(_SCALES["s1"][2] / 2))
-            figures[name] = validate(network, self.dataset.validation, architecture.size, CPU)[0]
+            figures[name] = validate(network, self.dataset.validation, architecture.size, CPU).accuracy
         return figures
 
 

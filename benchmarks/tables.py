@@ -16,5 +16,5 @@ def read_table(folder: Path | None, name: str) -> list[dict[str, str]]:
 
 def required(data: Path | None) -> Path:
     if data is None:
-        raise ArchloomError("This benchmark needs --data with CIFAR-10 as class folders.")
+        raise ArchloomError("This benchmark needs --data with real images; see docs/benchmarks.md.")
     return data

@@ -3,11 +3,24 @@
 import importlib
 from types import ModuleType
 
-from archloom.api import check, demo, evaluate, load, predict, search, train
+from archloom.api import check, demo, evaluate, export, load, measure, predict, report, search, train
 from archloom.cost.budget import Budget
 from archloom.errors import ArchloomError
 
-__all__ = ["ArchloomError", "Budget", "check", "demo", "evaluate", "load", "predict", "search", "train"]
+__all__ = [
+    "ArchloomError",
+    "Budget",
+    "check",
+    "demo",
+    "evaluate",
+    "export",
+    "load",
+    "measure",
+    "predict",
+    "report",
+    "search",
+    "train",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

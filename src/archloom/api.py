@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from archloom.cost.budget import Budget
+from archloom.errors import ArchloomError
 from archloom.runs.clock import Clock
 from archloom.runs.folder import RunFolder
 
 if TYPE_CHECKING:
+    from archloom.data.sources import Data
     from archloom.inference.images import ImageSource
     from archloom.inference.predictor import Prediction
-    from archloom.model import Evaluation, Model
+    from archloom.model import Evaluation, Model, Timing
     from archloom.networks.custom import UserSpace
+    from archloom.pipeline.exporting import Export
     from archloom.pipeline.plan import Plan
     from archloom.pipeline.setup import Check
     from archloom.runs.result import Result
@@ -22,7 +25,7 @@ PathLike = str | os.PathLike[str]
 
 
 def search(
-    data: PathLike,
+    data: "Data",
     *,
     out: PathLike,
     budget: Budget | None = None,
@@ -43,6 +46,7 @@ def search(
 ) -> "Result":
     """Find, train and export the most accurate network for `data` that fits `budget`, into the folder `out`.
 
+    `data` is a path, a name such as "cifar10", `(images, labels)`, a Dataset, or a dictionary of those two by part.
     The same call resumes an unfinished run. What is not given comes from the TOML file `config`, or else has its
     default: method "auto", seed 0, device "auto", a searched size, and ten minutes unless `epochs` is given.
     `space` names a built-in search space, or is your own: a module that holds `archloom.nn.Choice`s, or a function
@@ -57,7 +61,7 @@ def search(
 
 def train(
     architecture: PathLike,
-    data: PathLike,
+    data: "Data",
     *,
     out: PathLike,
     budget: Budget | None = None,
@@ -66,6 +70,7 @@ def train(
     epochs: int | None = None,
     seed: int | None = None,
     device: str | None = None,
+    from_: PathLike | None = None,
     config: PathLike | None = None,
     assemble: Mapping[str, Any] | None = None,
     gdas: Mapping[str, Any] | None = None,
@@ -74,7 +79,7 @@ def train(
     """Train and export one network. Options are as for `search`.
 
     `architecture` is an architecture.json or its run folder, a timm model's name, a published name such as "gdas-v1",
-    a DARTS genotype or a NAS-Bench-201 cell.
+    a DARTS genotype or a NAS-Bench-201 cell. `from_` is a run of that architecture whose weights it starts from.
     """
     source = RunFolder(Path(architecture))
     if os.path.isdir(source.path):  # noqa: PTH112  # a genotype is too long for pathlib
@@ -82,11 +87,12 @@ def train(
         architecture = source.architecture if source.architecture.is_file() else architecture
     options = {"size": size, "epochs": epochs, "seed": seed, "device": device, "architecture": os.fspath(architecture)}
     tables = {"assemble": assemble, "gdas": gdas, "training": training}
-    return _run(data, out, _plan(data, budget, config, space, **options, **tables))
+    earlier = None if from_ is None else os.fspath(from_)
+    return _run(data, out, _plan(data, budget, config, space, **options, **tables, from_=earlier))
 
 
 def check(
-    data: PathLike,
+    data: "Data",
     *,
     budget: Budget | None = None,
     method: str | None = None,
@@ -103,7 +109,7 @@ def check(
     plan = _plan(data, budget, config, space, method=method, size=size, **tables)
     from archloom.pipeline import setup
 
-    return setup.check(Path(data), plan)
+    return setup.check(data, plan)
 
 
 def demo(out: PathLike = "demo-run", budget: Budget | None = None) -> "Result":
@@ -124,19 +130,53 @@ def predict(model: PathLike, images: "ImageSource | list[ImageSource]") -> "list
     return load(model).predict(images)
 
 
-def evaluate(model: PathLike, data: PathLike) -> "Evaluation":
+def evaluate(model: PathLike, data: "Data") -> "Evaluation":
     return load(model).evaluate(data)
 
 
+def measure(model: PathLike) -> "Timing":
+    return load(model).measure()
+
+
+def export(
+    run: PathLike,
+    *,
+    format: str = "onnx",
+    int8: bool = False,
+    candidate: int | None = None,
+    out: PathLike | None = None,
+    data: "Data | None" = None,
+    space: "UserSpace | None" = None,
+) -> "Export":
+    """Write the winner or another trained `candidate` as "onnx" or "pt2", into the run folder or to `out`.
+
+    `int8` quantises an ONNX file and measures it. It needs the run's `data` only if that has moved or was in memory.
+    """
+    if format not in ("onnx", "pt2") or (int8 and format != "onnx"):
+        raise ArchloomError("The formats are onnx and pt2, and int8 is for onnx.")
+    (folder := RunFolder(Path(run))).read_result()
+    from archloom.pipeline import exporting
+
+    return exporting.export(folder, format, int8, candidate, None if out is None else Path(out), data, space)
+
+
+def report(run: PathLike) -> Path:
+    """Draw a finished run's report.html again."""
+    result = (folder := RunFolder(Path(run))).read_result()
+    from archloom.reports.page import write_report
+
+    return write_report(result, folder)
+
+
 def _plan(
-    data: PathLike, budget: Budget | None, config: PathLike | None, space: "str | UserSpace | None", **options: Any
+    data: "Data", budget: Budget | None, config: PathLike | None, space: "str | UserSpace | None", **options: Any
 ) -> "Plan":
     clock = Clock()
-    from archloom.data.folders import existing_folder
+    from archloom.data.sources import refuse_missing
     from archloom.pipeline.plan import Plan
     from archloom.pipeline.request import make_request
 
-    existing_folder(Path(data))
+    refuse_missing(data)
     if space is None or isinstance(space, str):
         return Plan(make_request(budget, config, {**options, "space": space}), clock)
     from archloom.networks.custom import fingerprint
@@ -144,7 +184,7 @@ def _plan(
     return Plan(make_request(budget, config, {**options, "own_space": fingerprint(space)}), clock, space)
 
 
-def _run(data: PathLike, out: PathLike, plan: "Plan") -> "Result":
+def _run(data: "Data", out: PathLike, plan: "Plan") -> "Result":
     from archloom.pipeline.run import run
 
-    return run(Path(data), RunFolder(Path(out)), plan)
+    return run(data, RunFolder(Path(out)), plan)

@@ -19,6 +19,7 @@ from archloom.topology.measures import further_measures, summary
 from archloom.topology.plane import cover
 
 if TYPE_CHECKING:
+    from archloom.data.sources import Data
     from archloom.topology.analysis import Analysis
 
 PathLike = str | os.PathLike[str]
@@ -74,7 +75,7 @@ def measure(graphs: Graphs, directed: bool | None = None) -> list[dict[str, Any]
 
 
 def sweep(
-    data: PathLike,
+    data: "Data",
     *,
     out: PathLike,
     graphs: Graphs | None = None,
@@ -93,10 +94,10 @@ def sweep(
     By default: the MLP, a coarse set of WS-flex graphs, one seed, and the epochs that ten minutes allow.
     """
     clock = Clock()
-    from archloom.data.folders import existing_folder
+    from archloom.data.sources import refuse_missing
     from archloom.pipeline.request import make_sweep_request
 
-    existing_folder(Path(data))
+    refuse_missing(data)
     options = {"space": space, "width": width, "size": size, "epochs": epochs, "seeds": seeds, "device": device}
     request = make_sweep_request(Budget(time=time), {**options, "training": training})
     given = None if graphs is None else _read(graphs, directed)
@@ -109,7 +110,7 @@ def sweep(
         raise ArchloomError("There is no graph in what was given for graphs.")
     if not any(graph.is_complete for graph in chosen):
         chosen.insert(0, _noting(Graph.complete(chosen[0].nodes), graph="complete"))
-    return pipeline.sweep(Path(data), chosen, Path(out), request, clock)
+    return pipeline.sweep(data, chosen, Path(out), request, clock)
 
 
 def analyse(tables: PathLike | Sequence[PathLike], out: PathLike | None = None) -> "Analysis":
@@ -121,7 +122,7 @@ def analyse(tables: PathLike | Sequence[PathLike], out: PathLike | None = None) 
     )
     found = analysis.analyse(families)
     if out is not None:
-        from archloom.report.graph_figures import write_figures
+        from archloom.reports.graph_figures import write_figures
 
         write_figures(families, found, Path(out))
     return found

@@ -1,26 +1,28 @@
 """A trained model, opened from a run folder or an ONNX file."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 from PIL import Image
 
-from archloom.data.folders import Part, list_folder, names, printable
+from archloom.data.listing import Part, names, printable
+from archloom.data.sources import Data, describe_source, list_data
 from archloom.errors import ArchloomError
 from archloom.inference.images import ImageSource, UnreadableImageError, find_images
 from archloom.inference.metrics import Figures, compare_labels
 from archloom.inference.predictor import Prediction, Predictor
+from archloom.inference.session import measure_latency
 from archloom.runs.folder import RunFolder
 from archloom.runs.result import Split
-from archloom.storage import digest
+from archloom.storage import Value, digest
 
 if TYPE_CHECKING:
     from torch import nn
 
+    from archloom.networks.backbone import Backbone
     from archloom.networks.custom import UserSpace
 
 
@@ -29,6 +31,11 @@ class Evaluation(Figures):
     skipped: list[str]
     seen: int | None  # how many of the images the run trained or validated on; None for a bare ONNX file
     unseen_accuracy: float | None
+
+
+class Timing(Value):
+    latency_ms: float
+    made_latency_ms: float | None  # on the machine that made the model
 
 
 class Model:
@@ -55,19 +62,27 @@ class Model:
         """The PyTorch network in evaluation mode, from RGB in 0..1 to logits."""
         if self._run is None:
             raise ArchloomError("An ONNX file holds no PyTorch module. Load the run folder instead.")
-        import torch
-
-        from archloom.export.onnx import mismatch
+        from archloom.exports.onnx import example_images, mismatch
         from archloom.networks.families import build_network, read_architecture
         from archloom.networks.weights import load_weights
 
         network = build_network(read_architecture(self._run.architecture), self._space)
         network = load_weights(network, self._run.weights).eval()
-        if self._space is not None:  # its code is not stored, so it may have changed
-            images = torch.rand(2, 3, self.size, self.size, generator=torch.Generator().manual_seed(0))
-            if mismatch(network, self._predictor, images):
-                raise ArchloomError(f"With this space the network differs from {self.onnx_path}. Give the run's own.")
+        # The code of a user's space is not stored, so it may have changed.
+        if self._space is not None and mismatch(network, self._predictor, example_images(self.size)):
+            raise ArchloomError(f"With this space the network differs from {self.onnx_path}. Give the run's own.")
         return network
+
+    def backbone(self, strides: Collection[int] | None = None) -> "Backbone":
+        """A copy of the network that returns its feature maps; by default at every stride from 4 up."""
+        from archloom.networks.backbone import Backbone
+
+        return Backbone(self.module, self.size, strides)
+
+    def measure(self) -> Timing:
+        """The latency on this machine, taken as a search takes it."""
+        latency_ms = measure_latency(self.onnx_path.read_bytes(), rounds=25)
+        return Timing(latency_ms=latency_ms, made_latency_ms=self._predictor.made_latency_ms)
 
     def predict(self, images: ImageSource | Iterable[ImageSource]) -> list[Prediction]:
         """One prediction for each file, Pillow image or uint8 array, and for each image below a folder."""
@@ -80,9 +95,7 @@ class Model:
 
     def predict_each(self, images: ImageSource | Iterable[ImageSource]) -> Iterator[Prediction | UnreadableImageError]:
         """As `predict`, but one answer at a time, and with an error in place of each image that cannot be read."""
-        single = isinstance(images, str | os.PathLike | Image.Image) or (
-            isinstance(images, np.ndarray) and images.ndim < 4
-        )
+        single = isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 4) < 4
         sources: list[ImageSource] = []
         for source in [images] if single else images:  # type: ignore[union-attr]
             if isinstance(source, str | os.PathLike) and Path(source).is_dir():
@@ -94,25 +107,31 @@ class Model:
                 sources.append(source)  # type: ignore[arg-type]
         yield from self._predictor.predict(sources)
 
-    def evaluate(self, data: str | os.PathLike[str]) -> Evaluation:
+    def evaluate(self, data: Data) -> Evaluation:
         """Scores the test part of the data, or else its validation part, or else all of it."""
-        listing = list_folder(Path(data))
+        listing, source = list_data(data), describe_source(data)
         order: tuple[Part, ...] = ("test", "validation", "train")
-        part = next(part for part in order if any(entry.part == part for entry in listing.entries))
-        files = [(listing.root / entry.path, entry.label) for entry in listing.entries if entry.part == part]
+        part = next((part for part in order if any(entry.part == part for entry in listing.entries)), "train")
+        files = [(listing.file(entry), entry.label) for entry in listing.entries if entry.part == part]
         if unknown := {label for _, label in files} - set(self.classes):
-            raise ArchloomError(f"{data} has the classes {names(unknown)}, but the model knows {names(self.classes)}.")
+            raise ArchloomError(
+                f"The classes {names(unknown)} are in {source}, but the model knows {names(self.classes)}."
+            )
         answers = list(self._predictor.predict([path for path, _ in files]))
         scored = [
-            (*file, each.label) for file, each in zip(files, answers, strict=True) if isinstance(each, Prediction)
+            (*file, each.label, each.confidence)
+            for file, each in zip(files, answers, strict=True)
+            if isinstance(each, Prediction)
         ]
         if not scored:
-            raise ArchloomError(f"No image in {data} can be read. {answers[0]}")
-        _, truths, labels = zip(*scored, strict=True)
+            raise ArchloomError(f"No image in {source} can be read. {answers[0] if answers else ''}")
+        _, truths, labels, confidences = zip(*scored, strict=True)
         seen = self._seen_digests()
-        unseen = [truth == label for path, truth, label in scored if not seen or digest(path.read_bytes()) not in seen]
+        unseen = [
+            truth == label for path, truth, label, _ in scored if not seen or digest(path.read_bytes()) not in seen
+        ]
         return Evaluation(
-            **dict(compare_labels(self.classes, truths, labels)),
+            **dict(compare_labels(self.classes, truths, labels, confidences)),
             part="all" if part == "train" else part,
             skipped=[printable(str(answer)) for answer in answers if isinstance(answer, ArchloomError)],
             seen=len(scored) - len(unseen) if seen else None,
@@ -122,5 +141,4 @@ class Model:
     def _seen_digests(self) -> set[str]:
         if self._run is None or not self._run.split.exists():
             return set()
-        split = Split.read(self._run.split)
-        return {*split.train.values(), *split.validation.values()}
+        return Split.read(self._run.split).seen()

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,24 @@ def is_file(path: Path) -> bool:
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:20]
+
+
+def stamp(path: str) -> str:
+    """Changes whenever the file does."""
+    try:
+        status = os.stat(path)  # noqa: PTH116  # a Path for each of a million files is slow
+    except OSError:
+        return path  # a broken link; reading it says so
+    return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def require_room(folder: Path, needed: int) -> None:
+    """For a mapped file, where a full disk would end the process without a word."""
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise ArchloomError(
+            f"The decoded images need {needed / 1e9:.1f} GB and {folder} has {free / 1e9:.1f} GB free. "
+            "Make room, or set ARCHLOOM_CACHE to a folder on a larger disk."
+        )
 
 
 @contextmanager
@@ -81,6 +100,14 @@ class Document(Value):
     @classmethod
     def read(cls, path: Path) -> Self:
         return cls.parse(path.read_text(encoding="utf-8-sig", errors="replace"), path)
+
+    @classmethod
+    def cached(cls, path: Path) -> Self | None:
+        """For what can be made again: None if the file is missing or damaged."""
+        try:
+            return cls.read(path)
+        except (FileNotFoundError, ArchloomError):
+            return None
 
     @classmethod
     def parse(cls, text: str, path: Path) -> Self:

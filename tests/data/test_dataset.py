@@ -8,6 +8,7 @@ from PIL import Image
 from archloom import ArchloomError
 from archloom.data import cache
 from archloom.data.dataset import read_dataset
+from archloom.storage import cache_folder
 from tests.making import noise_images, write_folder
 
 
@@ -34,7 +35,7 @@ def test_identical_images_stay_on_one_side_even_under_two_labels(tmp_path):
     dataset = read_dataset(write_folder(tmp_path, images))
     train, validation, test = (set(getattr(dataset.split, part).values()) for part in ("train", "validation", "test"))
     assert len(train) + len(validation) + len(test) == len(train | validation | test) == 60
-    assert "10 images stand under more than one label" in dataset.summary.notes[0]
+    assert "10 images stand under more than one label" in dataset.summary.notes[-1]
 
 
 def test_a_test_image_that_is_also_a_training_image_is_not_scored(tmp_path):
@@ -109,3 +110,40 @@ def test_processes_decode_what_threads_do(tmp_path, monkeypatch):
     images = noise_images("ab", 10)
     pixels = read_dataset(write_folder(tmp_path, images)).train.store.pixels
     assert np.array_equal(pixels, images["a"] + images["b"])
+
+
+def test_copies_of_a_test_image_count_once(tmp_path):
+    write_parts(tmp_path, train="ab", test="ab")
+    for number in range(30):
+        shutil.copy(tmp_path / "test/a/0.png", tmp_path / f"test/a/copy-{number}.png")
+    assert len(read_dataset(tmp_path).test_files) == 20
+
+
+def test_a_class_of_one_image_is_trained_on_and_noted(tmp_path):
+    dataset = read_dataset(write_folder(tmp_path, {**noise_images("ab", 10), **noise_images("c", 1, seed=1)}))
+    assert 2 in dataset.train.labels
+    assert dataset.summary.notes == ["There is no test image of 'c'."]
+
+
+def test_mixed_sizes_and_very_wide_images(tmp_path):
+    write_folder(tmp_path, noise_images("ab", 10))
+    for name, size in (("wide", (5000, 3)), ("tall", (2, 900)), ("dot", (1, 1))):
+        Image.new("RGB", size, (size[1] % 256, 9, 9)).save(tmp_path / "a" / f"{name}.PNG")
+    dataset = read_dataset(tmp_path)
+    assert (dataset.summary.skipped, dataset.train.store.pixels.shape) == ({}, (23, 8, 8, 3))
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_a_sensor_s_range_is_used_whole(tmp_path, bits):
+    grey = {name: [each[..., 0] for each in images] for name, images in noise_images("ab", 10).items()}
+    deep = {name: [(each * ((2**bits - 1) / 255)).round().astype(np.uint16) for each in grey[name]] for name in grey}
+    dataset = read_dataset(write_folder(tmp_path, deep))
+    assert dataset.summary.white == 2**bits - 1
+    assert np.array_equal(dataset.train.store.pixels[..., 1], grey["a"] + grey["b"])
+
+
+def test_a_damaged_cache_is_made_again(tmp_path):
+    expected = read_dataset(write_folder(tmp_path, noise_images("ab", 10))).split
+    for index in cache_folder("").glob("images-*/*/index.json"):
+        index.write_text("{")
+    assert read_dataset(tmp_path).split == expected

@@ -1,6 +1,7 @@
 import io
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -66,3 +67,45 @@ def test_finding_images_skips_clutter_and_survives_a_link_loop(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "a/loop").symlink_to(tmp_path)
     assert list(find_images(tmp_path)) == [("a", "1.JPG"), ("a", "deep", "2.png")]
+
+
+def test_a_link_to_itself_is_listed_for_the_decoder_to_report(tmp_path):
+    (tmp_path / "self.jpg").symlink_to("self.jpg")
+    assert list(find_images(tmp_path)) == [("self.jpg",)]
+
+
+@pytest.mark.parametrize("kind", ["WEBP", "TIFF", "BMP", "GIF", "JPEG"])
+def test_formats_go_by_content(kind, tmp_path):
+    Image.new("RGB", (16, 16), (200, 40, 90)).save(tmp_path / "misnamed.png", kind)
+    assert decode(tmp_path / "misnamed.png").getpixel((5, 5)) == pytest.approx((200, 40, 90), abs=3)
+
+
+def test_a_cmyk_jpeg_and_a_transparent_colour():
+    red = saved(Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "JPEG")
+    assert decode(red).getpixel((0, 0)) == pytest.approx((255, 0, 0), abs=2)
+    for mode, colour in (("RGB", (1, 2, 3)), ("L", 7)):
+        assert decode(saved(Image.new(mode, (2, 2), colour), transparency=colour)).getpixel((0, 0)) == (255,) * 3
+
+
+def test_heic_from_a_phone_comes_out_upright():
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[0x0112] = 6
+    pillow_heif.from_bytes("RGB", (64, 32), bytes([200, 40, 90]) * 64 * 32).save(file, exif=exif.tobytes())
+    image = decode(io.BytesIO(file.getvalue()))
+    assert (image.size, image.getpixel((5, 5))) == ((32, 64), pytest.approx((200, 40, 90), abs=4))
+
+
+def test_postscript_is_never_run():
+    with pytest.raises(UnreadableImageError, match="known format"):
+        decode(saved(Image.new("RGB", (2, 2)), "EPS"))
+
+
+def test_only_a_jpeg_may_exceed_pillow_s_limit_on_pixels(monkeypatch):
+    photo, drawing = (saved(Image.new("RGB", (1000, 1000)), kind) for kind in ("JPEG", "PNG"))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 200_000)
+    assert decode(photo).size == (500, 500)
+    with pytest.raises(UnreadableImageError, match="exceeds limit"):
+        decode(drawing)
+    claimed = photo.getvalue().replace(b"\x03\xe8\x03\xe8", b"\xff\x00\xff\x00", 1)
+    with pytest.raises(UnreadableImageError, match="up to 400,000,000 pixels"):
+        decode(io.BytesIO(claimed))

@@ -62,7 +62,7 @@ def test_every_method_proposes_networks_that_fit_and_already_classify(kind, zoo)
     assert not any(budget.exceeded_by(proposal.estimate) for proposal in proposals)
     assert proposer.smallest() in [proposal.estimate for proposal in proposals]
     network = proposer.initialise(proposals[0].architecture)
-    assert validate(network, image_set(striped_images(30, seed=1)), 32, CPU)[0] > 0.5  # chance is a third
+    assert validate(network, image_set(striped_images(30, seed=1)), 32, CPU).accuracy > 0.5  # chance is a third
 
 
 def test_an_assembly_can_be_started_from_donors_outside_the_current_zoo(method, zoo):

@@ -98,7 +98,7 @@ def test_scores_are_those_of_calibrated_networks_in_any_order(trained):
         network = trained.choices.freeze(selection)
         calibrate_norms(network, IMAGES, 16, CPU)
         logits, labels = run_over(network, HELD_OUT, 16, CPU), torch.from_numpy(HELD_OUT.labels)
-        assert score.accuracy == validate(network, HELD_OUT, 16, CPU)[0]
+        assert score.accuracy == validate(network, HELD_OUT, 16, CPU).accuracy
         assert score.likelihood == pytest.approx(gmean(logits.softmax(1)[range(len(labels)), labels]), abs=1e-4)
 
 

@@ -8,7 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from archloom import ArchloomError
-from archloom.export.onnx import export_classifier
+from archloom.exports.onnx import export_classifier
 from archloom.networks.assembly import Assembly, Block
 from archloom.networks.donors import Donor, DonorRecord, load_donor
 from archloom.networks.stitch import Shape, Stitch

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from archloom.cost.measure import count_network
-from archloom.export.folding import fold
+from archloom.exports.folding import fold
 from archloom.methods.mixpath.supernet import Supernet
 from archloom.networks.paths.architecture import MultiPath
 from archloom.nn.choice import Sum

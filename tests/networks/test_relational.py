@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from archloom.cost.measure import count_network
-from archloom.export.onnx import export_classifier
+from archloom.exports.onnx import export_classifier
 from archloom.networks.relational.architecture import Relational
 from archloom.networks.relational.layouts import LAYOUTS
 from archloom.nn.acceleration import accelerated

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import archloom
 from archloom import ArchloomError, Budget
-from archloom.pipeline import delivery, finalists
+from archloom.pipeline import admission, delivery, race
 from archloom.runs.folder import RunFolder
 from archloom.runs.ledger import Ledger
 from archloom.runs.result import Result
@@ -63,7 +63,7 @@ def test_evaluation_tells_seen_images_from_unseen(finished_run, stripes):
     assert evaluation.unseen_accuracy == result.test_accuracy
 
 
-@pytest.mark.parametrize("stop_at_entry", [2, 4, 9, 11, 15, 17])
+@pytest.mark.parametrize("stop_at_entry", [2, 4, 9, 13, 18, 24, 28])
 def test_a_stopped_run_resumes_to_the_same_model(finished_run, stripes, quick, tmp_path, monkeypatch, stop_at_entry):
     record, entries = Ledger.record, []
 
@@ -133,7 +133,7 @@ def test_check_lists_the_whole_models_that_fit(stripes, zoo):
 
 def test_real_measurements_overrule_estimates(stripes, quick, tmp_path, monkeypatch):
     """The first proposal times too slow when admitted, and the race's winner when exported."""
-    measure, admissions, winners = finalists.measure_cost, [], []
+    measure, admissions, winners = admission.measure_cost, [], []
 
     def slow_first(*arguments, **options):
         admissions.append(measure(*arguments, **options))
@@ -143,13 +143,12 @@ def test_real_measurements_overrule_estimates(stripes, quick, tmp_path, monkeypa
         winners.append(model)
         return 999 if model == winners[0] else 1
 
-    monkeypatch.setattr(finalists, "measure_cost", slow_first)
+    monkeypatch.setattr(admission, "measure_cost", slow_first)
     monkeypatch.setattr(delivery, "measure_latency", slow_winner)
     result = archloom.search(stripes, out=tmp_path, budget=Budget(latency="50ms"), **quick)
     assert "999ms" in result.candidates[0].failure
-    raced = sorted(
-        (each for each in result.candidates if each.validation_loss is not None), key=lambda each: each.validation_loss
-    )
+    raced = [each for each in result.candidates if each.race]
+    raced.sort(key=lambda each: (-len(each.race), each.validation_loss))
     assert (result.winner, result.latency_ms) == (raced[1].id, 1)
 
 
@@ -157,7 +156,7 @@ def test_a_finalist_that_diverges_is_dropped(stripes, quick, tmp_path, monkeypat
     train = Trainer.train
 
     def diverge_first(self, network, size, length, checkpoint, description):
-        if description.startswith("Finalist 1"):
+        if description.startswith("Round 1, 1 of"):
             raise DivergedError("Training diverged.")
         return train(self, network, size, length, checkpoint, description)
 
@@ -193,7 +192,7 @@ def test_a_network_too_slow_for_the_time_is_refused(stripes, tmp_path):
 
 
 def test_a_usable_model_exists_when_no_time_is_left_to_train(stripes, quick, tmp_path, monkeypatch):
-    monkeypatch.setattr(finalists, "closing_seconds", lambda *_: 1e6)
+    monkeypatch.setattr(race, "closing_seconds", lambda *_: 1e6)
     result = archloom.search(stripes, out=tmp_path, budget=Budget(time="40s"), **{**quick, "epochs": None})
     assert result.training.epochs == 0
     assert result.test_accuracy > 0.7

@@ -35,7 +35,7 @@ def test_training_from_scratch_learns(precision):
     network = small_network()
     summary = Trainer(STRIPES, FROM_SCRATCH, ["shift"], precision=precision).train(network, 32, Length(epochs=12))
     assert summary.epochs == 12
-    assert validate(network, image_set(striped_images(30, seed=1)), 32, CPU)[0] > 0.9
+    assert validate(network, image_set(striped_images(30, seed=1)), 32, CPU).accuracy > 0.9
 
 
 def test_an_interrupted_training_ends_as_an_unbroken_one(tmp_path):

@@ -22,6 +22,7 @@ from archloom.cli.options import (
     ModelPath,
     Out,
     Params,
+    Run,
     Seed,
     Size,
     Space,
@@ -113,12 +114,22 @@ def train(
     epochs: Epochs = None,
     seed: Seed = None,
     device: Device = None,
+    from_: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Start from that run's weights.")] = None,
     config: Config = None,
 ) -> None:
     """Train and export one given network."""
     budget = Budget(latency=latency, params=params, macs=macs, time=time)
     result = api.train(
-        architecture, data, out=out, budget=budget, size=size, epochs=epochs, seed=seed, device=device, config=config
+        architecture,
+        data,
+        out=out,
+        budget=budget,
+        size=size,
+        epochs=epochs,
+        seed=seed,
+        device=device,
+        from_=from_,
+        config=config,
     )
     output.print_result(result, out)
 
@@ -139,6 +150,31 @@ def evaluate(model: ModelPath, data: Data, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def export(
+    run: Run,
+    format: Annotated[str, option("onnx|pt2", "ONNX (default), or a torch.export program.")] = "onnx",
+    int8: Annotated[bool, typer.Option("--int8", help="Quantise, and measure whether that pays.")] = False,
+    candidate: Annotated[int | None, option("ID", "A finalist other than the winner.")] = None,
+    out: Annotated[Path | None, option("FILE", "Where to write; by default into the run.")] = None,
+    data: Annotated[Path | None, option("DATA", "For --int8, if the run's images have moved.")] = None,
+) -> None:
+    """Write a run's model in another form."""
+    output.print_export(api.export(run, format=format, int8=int8, candidate=candidate, out=out, data=data))
+
+
+@app.command()
+def measure(model: ModelPath, as_json: AsJson = False) -> None:
+    """Time a model on this machine."""
+    output.print_timing(api.measure(model), as_json)
+
+
+@app.command()
+def report(run: Run) -> None:
+    """Draw a run's report.html again."""
+    print(api.report(run))
+
+
+@app.command()
 def demo(
     out: Out = Path("demo-run"), time: Annotated[str | None, option("2m", "The whole wall clock.")] = None
 ) -> None:
@@ -151,6 +187,9 @@ def main() -> None:
         app()
     except ArchloomError as error:
         say(f"archloom: {error}")
+        sys.exit(2)
+    except ModuleNotFoundError as error:  # after the small install for a device
+        say(f"archloom: This needs {error.name}, which is not installed. Install archloom with its dependencies.")
         sys.exit(2)
     except OSError as error:
         say(f"archloom: {error.strerror or error}" + (f": {os.fsdecode(error.filename)}" if error.filename else ""))

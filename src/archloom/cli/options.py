@@ -10,9 +10,10 @@ def option(metavar: str, description: str) -> Any:
     return typer.Option(metavar=metavar, help=description, show_default=False)
 
 
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="Class folders, with or without train, val and test.")]
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="Class folders, a CSV, an archive, Parquet or .npz.")]
 Arch = Annotated[str, typer.Argument(metavar="ARCH", help="An architecture.json, a timm name, gdas-v1, a genotype.")]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A run folder or an .onnx file.")]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]
 Out = Annotated[Path, option("RUN", "The run folder. The same command resumes it.")]
 Time = Annotated[str | None, option("10m", "The whole wall clock; 10m unless --epochs is given.")]
 Latency = Annotated[str | None, option("2ms", "Limit for one image on one CPU thread of this machine.")]

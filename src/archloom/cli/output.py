@@ -3,7 +3,7 @@
 import csv
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,21 +13,56 @@ from archloom.tables import as_text
 
 if TYPE_CHECKING:
     from archloom.inference.predictor import Prediction
-    from archloom.model import Evaluation
+    from archloom.model import Evaluation, Timing
+    from archloom.pipeline.exporting import Export
     from archloom.pipeline.setup import Check
     from archloom.runs.result import Result
 
 
 def print_result(result: "Result", out: Path) -> None:
+    limits = result.request["budget"]
     print(result.description)
-    print(f"{_costs(result.params, result.macs, result.latency_ms)}; made in {result.seconds:.0f} s")
-    if result.test is None:
+    print(f"{_costs(result.params, result.macs, result.latency_ms, limits)}; made in {result.seconds:.0f} s")
+    for note in result.notes:
+        print(note)
+    if (test := result.test) is None:
         print(f"Not trained. Next: archloom train {shlex.quote(str(out / 'architecture.json'))} DATA --out RUN")
         return
-    print(f"Accuracy: {result.test.accuracy:.2%} on {result.test.images} test images", end="")
-    print(f" ({result.validation_accuracy:.2%} on {result.data.validation} validation images)")
+    low, high = test.interval
+    print(f"Accuracy: {test.accuracy:.2%} on {test.images} test images ({low:.1%} to {high:.1%})", end="")
+    print(f"; balanced {test.balanced_accuracy:.2%}; validation {result.validation_accuracy:.2%}")
+    winner, rivals = result.candidates[result.winner], [each for each in result.candidates if each.stock and each.race]
+    if rivals and winner.race and not winner.stock:
+        print(f"In the race's first round it had {winner.race[0]:.1%}, and the stock model {rivals[0].race[0]:.1%}.")
     print(f"Model: {out / 'model.onnx'}   Report: {out / 'report.html'}")
     print(f"Next: archloom predict {shlex.quote(str(out))} IMAGE")
+
+
+def print_export(export: "Export") -> None:
+    print(export.path)
+    if export.architecture:
+        command = f"archloom train {shlex.quote(str(export.architecture))} DATA --out RUN"
+        say(f"{export.description} was trained only for the race. To train it fully: {command}")
+    if export.int8:
+        for name, each in (("float32", export.int8.float32), ("int8", export.int8.int8)):
+            accuracies = f"validation {each.validation_accuracy:.2%}  test {each.test_accuracy:.2%}"
+            print(f"{name:<8}{each.latency_ms:>7.3g} ms {count(each.bytes):>6}B  {accuracies}")
+        verdict = "Use int8: it is faster and as accurate" if export.int8.recommended else "Keep float32"
+        print(f"{verdict}. int8 changes {export.int8.answers_changed:.1%} of the answers on validation images.")
+
+
+def print_timing(timing: "Timing", as_json: bool) -> None:
+    if as_json:
+        print(timing.model_dump_json())
+        return
+    print(f"{timing.latency_ms:.3g} ms for one image on one thread")
+    if timing.made_latency_ms:
+        ratio = timing.latency_ms / timing.made_latency_ms
+        print(
+            f"That is {ratio:.3g} times its latency where it was made. Divide a limit for this machine by {ratio:.3g}",
+            end="",
+        )
+        print(" to get the --latency for a search there.")
 
 
 def print_check(check: "Check", as_json: bool) -> None:
@@ -38,6 +73,8 @@ def print_check(check: "Check", as_json: bool) -> None:
         return
     print("\n".join(describe_data(check.data)))
     print(f"Classes: {', '.join(check.data.classes)}")
+    for note in check.notes:
+        print(note)
     print(f"Images are cached at {check.data.width}×{check.data.height} px.")
     smallest = _costs(check.smallest.params, check.smallest.macs, check.smallest.latency_ms)
     print(f"The budget can be met. The smallest network has {smallest}.")
@@ -53,7 +90,7 @@ def print_check(check: "Check", as_json: bool) -> None:
 
 def print_predictions(answers: Iterable["Prediction | ArchloomError"]) -> bool:
     """Returns whether every input was read."""
-    from archloom.data.folders import printable
+    from archloom.data.listing import printable
 
     writer, complete = csv.writer(sys.stdout, lineterminator="\n"), True
     writer.writerow(["path", "label", "confidence"])
@@ -85,9 +122,13 @@ def print_evaluation(evaluation: "Evaluation", as_json: bool) -> None:
         print(f"{name:<{width}}  {figures.images:>6}  {_percent(figures.recall):>6}  {_percent(figures.precision):>9}")
 
 
-def _costs(params: int, macs: int, latency_ms: float | None) -> str:
-    latency = "" if latency_ms is None else f", {latency_ms:.3g} ms"
-    return f"{count(params)} parameters, {count(macs)} MACs{latency}"
+def _costs(params: int, macs: int, latency_ms: float | None, limits: Mapping[str, float | None] | None = None) -> str:
+    def limit(name: str) -> str:
+        most = (limits or {}).get(name)
+        return f" (limit {f'{most:g}' if name == 'latency_ms' else count(most)})" if most else ""
+
+    latency = "" if latency_ms is None else f", {latency_ms:.3g} ms{limit('latency_ms')}"
+    return f"{count(params)} parameters{limit('params')}, {count(macs)} MACs{limit('macs')}{latency}"
 
 
 def _percent(share: float | None) -> str:

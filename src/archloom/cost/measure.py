@@ -17,7 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from archloom.cost.budget import Cost
-from archloom.export.onnx import to_onnx
+from archloom.exports.onnx import to_onnx
 from archloom.inference.session import measure_latency, open_session, time_calls
 from archloom.storage import FORMAT, cache_folder, write_bytes
 

@@ -1,30 +1,32 @@
-"""A folder of labelled images, read, checked and split."""
+"""Labelled images, read, checked and split."""
 
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from archloom.data.cache import Decoded, decode_listing
-from archloom.data.folders import Entry, Part, list_folder, names, printable
 from archloom.data.images import ImageSet, PixelStore
+from archloom.data.listing import Entry, Part, names, printable
+from archloom.data.sources import Data, OffTheClock, describe_source, list_data, location
 from archloom.data.splits import assign_parts
 from archloom.errors import ArchloomError
-from archloom.inference.images import DETAIL_PIXELS
+from archloom.inference.images import DETAIL_PIXELS, FULL_WHITE, ImageFile
 from archloom.runs.result import DataSummary, Split
 from archloom.storage import digest
 
 _MOST_UNREADABLE = 0.05
+_DARK = 32
 
 
 @dataclass(frozen=True)
 class Dataset:
     train: ImageSet
     validation: ImageSet
-    test_files: list[tuple[Path, str]]  # files and not pixels: nothing but the exported model is run on them
+    test_files: list[tuple[ImageFile, str]]  # files and not pixels: nothing but the exported model is run on them
     summary: DataSummary
     split: Split
     digest: str
@@ -36,20 +38,29 @@ class Dataset:
 
 
 def read_dataset(
-    root: Path, size: int | None = None, approve_seconds: Callable[[float], None] = lambda seconds: None
+    data: Data,
+    size: int | None = None,
+    approve_seconds: Callable[[float], None] = lambda seconds: None,
+    downloading: OffTheClock = nullcontext,
+    seen: Collection[str] = (),
 ) -> Dataset:
-    listing = list_folder(root)
-    _check_classes(root, listing.entries)
+    """`seen` holds the digests of files that the starting weights were trained on, which cannot serve as a test."""
+    listing, source = list_data(data, downloading), describe_source(data)
+    _check_classes(source, listing.entries)
     decoded = decode_listing(listing, max(size or 0, DETAIL_PIXELS), approve_seconds)
     skipped = _skipped(listing.entries, decoded)
     rows = [row for row in range(len(listing.entries)) if row not in decoded.failures]
     entries, digests = [listing.entries[row] for row in rows], [decoded.pixel_digests[row] for row in rows]
-    classes = _check_classes(root, entries)
-    parts = assign_parts([entry.label for entry in entries], [entry.part for entry in entries], digests)
+    classes = _check_classes(source, entries)
+    parts = assign_parts(entries, digests)
+    notes = listing.notes + _duplicate_notes(entries, digests, len(entries) - sum(map(len, parts.values())))
+    if known := {index for index in parts["test"] if decoded.file_digests[rows[index]] in seen}:
+        parts["test"] = [index for index in parts["test"] if index not in known]
+        notes.append(f"Left out {len(known)} test images that the earlier run was trained on.")
     if not parts["validation"] or not parts["test"]:
         raise ArchloomError(
-            f"{root} has too few different images to hold some out for validation and testing. "
-            "Add images: each class needs at least three, and twenty or more is better."
+            f"{source} has too few different images to hold some out for validation and testing. "
+            "Add images: each class needs at least three, or three groups, and twenty or more is better."
         )
     store, class_numbers = PixelStore(decoded.pixels), {name: number for number, name in enumerate(classes)}
 
@@ -60,7 +71,14 @@ def read_dataset(
     def files(part: Part) -> dict[str, str]:
         return {printable(entries[index].path): decoded.file_digests[rows[index]] for index in parts[part]}
 
-    repeats = len(entries) - sum(map(len, parts.values()))
+    train = image_set("train")
+    if (brightest := int(decoded.pixels[train.rows[:: 1 + len(train) // 64]].max())) < _DARK:
+        notes.append(f"The images reach only {brightest} of 255. If they have more than 8 bits, stretch their range.")
+    if untested := set(classes) - {entries[index].label for index in parts["test"]}:
+        notes.append(f"There is no test image of {names(untested)}.")
+    # The split follows the pixels, so whatever changes them or binds images together makes it other data.
+    described = [(e.label, e.part, decoded.file_digests[r]) for e, r in zip(entries, rows, strict=True)]
+    binding = [*(e.group for e in entries if e.group), *{decoded.white} - {FULL_WHITE}]
     summary = DataSummary(
         classes=classes,
         train=len(parts["train"]),
@@ -69,31 +87,31 @@ def read_dataset(
         height=decoded.pixels.shape[1],
         width=decoded.pixels.shape[2],
         skipped=skipped,
-        notes=listing.notes + _duplicate_notes(entries, digests, repeats),
+        notes=notes,
+        white=decoded.white,
+        source=location(data),
     )
     return Dataset(
-        train=image_set("train"),
+        train=train,
         validation=image_set("validation"),
-        test_files=[(root / entries[index].path, entries[index].label) for index in parts["test"]],
+        test_files=[(listing.file(entries[index]), entries[index].label) for index in parts["test"]],
         summary=summary,
         split=Split(train=files("train"), validation=files("validation"), test=files("test")),
-        digest=digest(
-            repr([(e.label, e.part, decoded.file_digests[r]) for e, r in zip(entries, rows, strict=True)]).encode()
-        ),
+        digest=digest(repr(described + binding).encode()),
         decode_seconds_per_image=decoded.seconds_per_image,
     )
 
 
-def _check_classes(root: Path, entries: list[Entry]) -> list[str]:
+def _check_classes(source: str, entries: list[Entry]) -> list[str]:
     classes = {entry.label for entry in entries if entry.part == "train"}
     if len(classes) < 2:
         found = f"only the class {names(classes)}" if classes else "no training images"
-        raise ArchloomError(f"{root} has {found}. Training needs a folder of images for each of two or more classes.")
+        raise ArchloomError(f"{source} has {found}. Training needs images of two or more classes.")
     for part in ("validation", "test"):
         if unknown := {entry.label for entry in entries if entry.part == part} - classes:
             raise ArchloomError(
-                f"The {part} images of {root} have classes that the training images lack: {names(unknown)}. "
-                "Classes are matched by folder name, so correct the spelling, or add or remove those folders."
+                f"The {part} images of {source} have classes that the training images lack: {names(unknown)}. "
+                "Classes are matched by name, so correct the spelling, or add or remove those images."
             )
     return sorted(classes)
 
@@ -115,7 +133,7 @@ def _duplicate_notes(entries: list[Entry], digests: list[str], repeats: int) -> 
     conflicts = [group for group in copies.values() if len({entry.label for entry in group}) > 1]
     notes = []
     if repeats:
-        notes.append(f"Left out {repeats} validation or test images that also stand in an earlier part.")
+        notes.append(f"Left out {repeats} validation or test images that repeat another, or whose group is trained on.")
     if conflicts:
         example = " and ".join(printable(entry.path) for entry in conflicts[0][:2])
         notes.append(f"{len(conflicts)} images stand under more than one label, such as {example}.")

@@ -8,7 +8,7 @@ from PIL import Image
 
 from archloom.errors import ArchloomError
 from archloom.inference.images import resize
-from archloom.storage import cache_folder
+from archloom.storage import cache_folder, require_room
 
 
 class PixelStore:
@@ -24,6 +24,7 @@ class PixelStore:
         if max(self.pixels.shape[1:3]) <= size:
             return self.pixels
         if size not in self._reduced:
+            require_room(cache_folder("scratch"), len(self.pixels) * size * size * 3)
             with tempfile.TemporaryFile(dir=cache_folder("scratch")) as file:
                 mapped = np.memmap(file, np.uint8, "w+", shape=(len(self.pixels), size, size, 3))
             self._reduced[size] = np.asarray(mapped), np.zeros(len(self.pixels), bool)
@@ -48,6 +49,9 @@ class ImageSet:
 
     def __getitem__(self, which: slice | np.ndarray) -> "ImageSet":
         return replace(self, rows=self.rows[which], labels=self.labels[which])
+
+    def __add__(self, other: "ImageSet") -> "ImageSet":
+        return replace(self, rows=np.r_[self.rows, other.rows], labels=np.r_[self.labels, other.labels])
 
     @property
     def native_size(self) -> int:

@@ -1,68 +1,160 @@
 """The one decoder and the one resize rule, shared by training, prediction and the export's metadata."""
 
+import importlib.util
+import io
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from archloom.errors import ArchloomError
 
-ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
-
-RESIZE_RULE = {
-    "orientation": "exif",
-    "transparency": "over white",
-    "sixteen_bit": "divide by 257",
-    "fit": "stretch to size×size, no crop",
-    "filter": "bilinear with antialiasing, as Pillow's",
-}
 DETAIL_PIXELS = 256  # large JPEG photos are decoded at a reduced scale that keeps at least this many pixels a side
+FULL_WHITE = 65535
+_MOST_JPEG_PIXELS = 400_000_000  # Pillow's limit for every format is below what some phones take
 
 # Formats that Pillow may lack are listed too, so that such files are reported and not overlooked.
 _SUFFIXES = frozenset(
     f".{name}"
     for name in "avif bmp gif heic heif jfif jp2 jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split()  # noqa: SIM905
 )
+_COMMON_FORMATS = ("JPEG", "PNG")
+_RARER_FORMATS = ("AVIF", "BMP", "GIF", "HEIF", "JPEG2000", "PPM", "TIFF", "WEBP")  # not EPS, which is a program
+
+
+class Packed(NamedTuple):
+    """An image file within a larger file."""
+
+    name: str
+    pack: Path
+    start: int
+    length: int
+
+    def __str__(self) -> str:
+        return self.name
+
+    def read_bytes(self) -> bytes:
+        with self.pack.open("rb") as file:
+            file.seek(self.start)
+            return file.read(self.length)
+
+
+ImageFile = Path | Packed
+ImageSource = str | os.PathLike[str] | Packed | Image.Image | np.ndarray
 
 
 class UnreadableImageError(ArchloomError):
     pass
 
 
-def decode(source: ImageSource | IO[bytes], detail: int = DETAIL_PIXELS) -> Image.Image:
-    """An upright 8-bit RGB image."""
+def resize_rule(white: int) -> dict[str, Any]:
+    return {
+        "orientation": "exif",
+        "transparency": "over white",
+        "sixteen_bit": f"divide by {white / 255:.6g}",
+        "white": white,
+        "fit": "stretch to size×size, no crop",
+        "filter": "bilinear with antialiasing, as Pillow's",
+    }
+
+
+def decode(source: ImageSource | IO[bytes], detail: int = DETAIL_PIXELS, white: int = FULL_WHITE) -> Image.Image:
+    """An upright 8-bit RGB image. `white` is the 16-bit value that becomes 255."""
+    with _opened(source, detail) as image:
+        if image.mode == "F":
+            raise ValueError("floating-point pixels have no fixed range; save the image with 8 or 16 bits")
+        if image.mode.startswith("I"):  # Pillow's own conversion clips at 255
+            image = Image.fromarray((np.asarray(image).clip(0, white) / (white / 255)).round().astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image.convert("RGB")
+
+
+def deep_peak(source: ImageSource) -> int | None:
+    """The largest value in a readable image of more than 8 bits."""
     try:
-        if isinstance(source, np.ndarray):
-            if source.dtype not in (np.uint8, np.uint16):
-                raise ValueError(f"an array must be uint8, height × width × channels, not {source.dtype}")
-            return _to_rgb(Image.fromarray(source))
-        if isinstance(source, Image.Image):
-            return _to_rgb(ImageOps.exif_transpose(source))
-        with Image.open(source) as image:
+        with _opened(source, DETAIL_PIXELS) as image:
+            return int(np.asarray(image).max()) if image.mode.startswith("I") else None
+    except UnreadableImageError:
+        return None
+
+
+def as_image(pixels: Any) -> Image.Image:
+    """From a Pillow image, or from an array or tensor with its channels first, last or absent."""
+    if isinstance(pixels, Image.Image):
+        return ImageOps.exif_transpose(pixels)
+    array = np.asarray(pixels)
+    if array.ndim == 3 and array.shape[2] > 4:
+        array = array.transpose(1, 2, 0)
+    if array.ndim not in (2, 3) or array.shape[2:] > (4,) or not array.size:
+        raise UnreadableImageError(f"an image is height × width × channels, not {np.shape(pixels)}")
+    if array.dtype not in (np.uint8, np.uint16):
+        top = 1 if array.dtype.kind in "fb" else 255
+        if array.dtype.kind not in "fbiu" or not 0 <= array.min() <= array.max() <= top + 1e-3:
+            raise UnreadableImageError("pixels must be uint8, or floats from 0 to 1; leave out any normalisation")
+        array = (array * (255 / top)).round().astype(np.uint8)
+    array = array[..., 0] if array.shape[2:] == (1,) else array
+    return Image.fromarray((array >> 8).astype(np.uint8) if array.ndim == 3 and array.itemsize == 2 else array)
+
+
+@contextmanager
+def _opened(source: ImageSource | IO[bytes], detail: int) -> Iterator[Image.Image]:
+    try:
+        if isinstance(source, Image.Image) or hasattr(source, "__array__"):
+            yield as_image(source)
+            return
+        with _open(io.BytesIO(source.read_bytes()) if isinstance(source, Packed) else source) as image:
             image.draft(None, (max(detail, DETAIL_PIXELS),) * 2)
             ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+            yield image
     except UnidentifiedImageError:
-        raise UnreadableImageError("not an image in a known format") from None
-    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from None
+        cure = "" if "HEIF" in _rarer_formats() else " (HEIC needs pip install pillow-heif)"
+        raise UnreadableImageError(f"not an image in a known format{cure}") from None
+    except (OSError, ValueError, TypeError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise UnreadableImageError(getattr(error, "strerror", None) or str(error).strip().rstrip(".")) from None
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no fixed range; save the image with 8 or 16 bits")
-    if image.mode.startswith("I"):  # Pillow's own conversion clips at 255
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def _open(file: Any) -> Image.Image:
+    try:
+        return Image.open(file, formats=_COMMON_FORMATS)
+    except UnidentifiedImageError:
+        return Image.open(file, formats=_rarer_formats())
+    except Image.DecompressionBombError as refusal:
+        if hasattr(file, "seek"):
+            file.seek(0)
+        try:
+            photo = JpegImageFile(file)
+        except SyntaxError:
+            raise refusal from None
+        if photo.width * photo.height > _MOST_JPEG_PIXELS:
+            raise ValueError(f"a JPEG may have up to {_MOST_JPEG_PIXELS:,} pixels") from None
+        return photo
+
+
+@cache
+def _rarer_formats() -> list[str]:
+    Image.init()
+    if importlib.util.find_spec("pillow_heif"):
+        importlib.import_module("pillow_heif").register_heif_opener()
+    return [name for name in _RARER_FORMATS if name in Image.OPEN]
 
 
 def resize(image: Image.Image, height: int, width: int) -> np.ndarray:
     return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+
+
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in _SUFFIXES
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
 
 
 def find_images(folder: Path) -> Iterator[tuple[str, ...]]:
@@ -75,11 +167,12 @@ def find_images(folder: Path) -> Iterator[tuple[str, ...]]:
         with os.scandir(here) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
         for entry in entries:
-            if entry.name.startswith(".") or entry.name == "__MACOSX":
+            if is_clutter(entry.name):
                 continue
-            if entry.is_dir():
+            # The entry's own test raises on a link that points to itself.
+            if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
                 yield from walk(entry.path, (*parts, entry.name), ancestors | {real})
-            elif entry.name[entry.name.rfind(".") :].lower() in _SUFFIXES:
+            elif is_image_name(entry.name):
                 yield (*parts, entry.name)
 
     return walk(str(folder), (), frozenset())

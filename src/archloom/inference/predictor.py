@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from archloom.errors import ArchloomError
-from archloom.inference.images import ImageSource, UnreadableImageError, decode, resize
+from archloom.inference.images import FULL_WHITE, ImageSource, Packed, UnreadableImageError, decode, resize
 from archloom.inference.session import INPUT, open_session
 from archloom.storage import check_format
 
@@ -36,6 +36,8 @@ class Predictor:
             check_format(int(metadata["format"]))
             self.classes: list[str] = json.loads(metadata["classes"])
             self.size = int(metadata["size"])
+            self._white = int(json.loads(metadata["resize"]).get("white", FULL_WHITE))
+            self.made_latency_ms: float | None = json.loads(metadata.get("latency_ms", "null"))
         except KeyError:
             raise ArchloomError(f"{name} has no class names in it. Give a model that archloom exported.") from None
         except ValueError as error:
@@ -44,6 +46,10 @@ class Predictor:
     def logits(self, images: np.ndarray) -> np.ndarray:
         """For float32 images in 0..1, shaped N×3×size×size."""
         return self._session.run(None, {INPUT: images})[0]
+
+    def pixels(self, source: ImageSource) -> np.ndarray:
+        """Bytes, shaped 3×size×size."""
+        return resize(decode(source, self.size, self._white), self.size, self.size).transpose(2, 0, 1)
 
     def predict(self, sources: Sequence[ImageSource]) -> Iterator[Prediction | UnreadableImageError]:
         """One answer for each source, in order. Every core decodes and classifies batches of its own."""
@@ -58,12 +64,12 @@ class Predictor:
                 yield from future.result()
 
     def _predict_batch(self, sources: Sequence[ImageSource]) -> list[Prediction | UnreadableImageError]:
-        paths = [os.fspath(source) if isinstance(source, str | os.PathLike) else None for source in sources]
+        paths = [str(source) if isinstance(source, str | os.PathLike | Packed) else None for source in sources]
         images = np.zeros((len(sources), 3, self.size, self.size), np.float32)
         errors = {}
         for index, source in enumerate(sources):
             try:
-                images[index] = resize(decode(source, self.size), self.size, self.size).transpose(2, 0, 1)
+                images[index] = self.pixels(source)
             except UnreadableImageError as error:
                 errors[index] = UnreadableImageError(f"Cannot read {paths[index] or 'an image'}: {error}.")
         images /= 255

@@ -47,6 +47,10 @@ class Task:
             self.decided[name] = decide()
         return self.decided[name]
 
+    def deadline(self, name: str, seconds: float) -> float:
+        """The time on the clock at which a step ends that has so long, over all attempts at the run."""
+        return self.remember(f"end of {name}", lambda: self.clock.seconds + seconds)
+
     def search_left(self, share: float = 1) -> float | None:
         """Seconds until this share of the search's time has passed, over all attempts at the run."""
         seconds = self.search_seconds
@@ -86,6 +90,7 @@ class Proposal:
     score: float | None
     estimate: Cost
     fallback: bool = False  # cheap, and wanted only should every estimate before it prove too low
+    stock: bool = False  # a whole pretrained model
 
 
 @dataclass(frozen=True)

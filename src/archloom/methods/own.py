@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from archloom.errors import ArchloomError
-from archloom.export.onnx import to_onnx
+from archloom.exports.onnx import to_onnx
 from archloom.networks.custom import Custom, UserSpace, instantiate
 from archloom.nn.choice import Choice, Choices, Decisions
 from archloom.storage import digest

@@ -16,11 +16,16 @@ from torch import nn
 from archloom.errors import ArchloomError
 from archloom.networks.stitch import Shape
 from archloom.networks.units import SplitError, split_into_units
+from archloom.nn.layers import Normalise
 from archloom.progress import say
 from archloom.storage import Value
 
 _Colour = tuple[float, float, float]
 _Positive = Annotated[float, Field(gt=0)]
+
+
+class UnreachableWeightsError(ArchloomError):
+    pass
 
 
 class DonorRecord(Value):
@@ -76,6 +81,10 @@ class Donor:
                     "Choose another model or another --size."
                 ) from error
         return self._chains[size]
+
+    def features(self, size: int) -> nn.Module:
+        """From RGB in 0..1 to what the classifier read. It shares the units."""
+        return nn.Sequential(Normalise(self.record.mean, self.record.std), *self.chain(size).units).eval()
 
     @torch.no_grad()
     def _split(self, size: int) -> Chain:
@@ -133,7 +142,7 @@ def _built_in(name: str, downloading: Callable[[], AbstractContextManager[None]]
             with downloading():
                 file = huggingface_hub.hf_hub_download(config.hf_hub_id, "model.safetensors")
         except Exception as error:  # the hub client passes on whatever its HTTP library raises
-            raise ArchloomError(
+            raise UnreachableWeightsError(
                 f"Cannot download {config.hf_hub_id} from huggingface.co. Check the connection, "
                 "or name folders of weights under [assemble] zoo in a --config file."
             ) from error

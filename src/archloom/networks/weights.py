@@ -27,6 +27,15 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         raise ArchloomError(f"Cannot read {path}: {error}.") from None
 
 
+def is_whole(path: Path) -> bool:
+    """False for a file that is missing or torn."""
+    try:
+        with safetensors.safe_open(path, "pt"):
+            return True
+    except (safetensors.SafetensorError, FileNotFoundError):
+        return False
+
+
 def load_weights(network: nn.Module, path: Path) -> nn.Module:
     try:
         network.load_state_dict(read_tensors(path)[0])

@@ -1,6 +1,8 @@
 """Layers that every family of networks uses."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -50,6 +52,18 @@ def batch_norms(network: nn.Module) -> list[BatchNorm]:
 def trained_norms(network: nn.Module) -> list[BatchNorm]:
     """The others are frozen, and keep their statistics too."""
     return [norm for norm in batch_norms(network) if norm.weight is None or norm.weight.requires_grad]
+
+
+@torch.no_grad()
+def last_to_run(network: nn.Module, size: int, kind: Any) -> nn.Module | None:
+    """Among the layers of a kind, such as the classifier among linear ones. Puts the network in evaluation mode."""
+    ran: list[nn.Module] = []
+    with ExitStack() as hooks:
+        for layer in network.modules():
+            if isinstance(layer, kind):
+                hooks.enter_context(layer.register_forward_pre_hook(lambda layer, _: ran.append(layer)))
+        network.eval()(torch.zeros(2, 3, size, size, device=next(network.parameters()).device))
+    return ran[-1] if ran else None
 
 
 def use_batch_statistics(network: nn.Module) -> nn.Module:

@@ -1,46 +1,53 @@
-"""The end of a run: export, the deciding measurement, the one look at the test images, and the files."""
+"""The end of a run: calibration, export, the deciding measurement, the one look at the test images, and the files."""
 
+import base64
+import copy
+import io
 from typing import Any
 
+from torch import nn
+
 from archloom.cost.budget import Cost
-from archloom.cost.measure import Counts, count_network
+from archloom.cost.measure import count_network
 from archloom.data.batches import make_batch
+from archloom.data.dataset import Dataset
 from archloom.errors import ArchloomError
-from archloom.export.onnx import export_classifier
+from archloom.exports.onnx import export_classifier, with_metadata
+from archloom.inference.images import ImageFile, decode
 from archloom.inference.metrics import Figures, compare_labels
 from archloom.inference.predictor import Prediction, Predictor
 from archloom.inference.session import measure_latency
 from archloom.networks.families import as_architecture
 from archloom.networks.weights import write_tensors
 from archloom.pipeline.finalists import Finalists
-from archloom.pipeline.setup import Setup
 from archloom.progress import say
-from archloom.report.page import write_report
-from archloom.runs.ledger import Ledger
-from archloom.runs.result import Candidate, Result
+from archloom.reports.page import write_report
+from archloom.runs.result import FINAL, Candidate, HeldOut, Mistake, Mistakes, Result
 from archloom.storage import write_bytes
+from archloom.training.evaluation import calibrate_norms, sharpen
 
 _COMPARED_IMAGES = 16
 _TIMING_ATTEMPTS = 4
+_MISTAKES, _THUMBNAIL = 18, 160
 
 
-def deliver(setup: Setup, finalists: Finalists, ledger: Ledger) -> Result:
-    winner, model, counts, latency_ms = _first_that_fits(setup, finalists)
-    folder = ledger.folder
+def deliver(finalists: Finalists) -> Result:
+    setup, ledger = finalists.setup, finalists.ledger
+    winner, network, model, held_out, cost = _first_that_fits(finalists)
     outcome = dict[str, Any](validation_accuracy=None, test_accuracy=None, test=None, training=None)
-    if not setup.plan.request.search_only:
-        write_tensors(folder.weights, finalists.network(winner.id).state_dict())
-        write_bytes(folder.onnx, model)
-        test = _test(setup, model)
+    if held_out is not None:
+        test, mistakes = score_test_images(setup.dataset, model)
+        _write_model(finalists, network, model)
+        mistakes.write(ledger.folder.mistakes)
         outcome = {
-            "validation_accuracy": finalists.validate(winner.id)[0],
+            "validation_accuracy": held_out.accuracy,
             "test_accuracy": test.accuracy,
             "test": test,
-            "training": ledger.journal.trainings[finalists.last_stage(winner.id) or "final"],
+            "training": ledger.journal.trainings.get(finalists.last_stage(winner.id) or FINAL),
         }
     architecture = as_architecture(winner.architecture)
-    architecture.write(folder.architecture)
-    setup.dataset.split.write(folder.split)
+    architecture.write(ledger.folder.architecture)
+    setup.dataset.split.write(ledger.folder.split)
     ledger.record()
     journal = ledger.journal
     result = Result(
@@ -49,35 +56,73 @@ def deliver(setup: Setup, finalists: Finalists, ledger: Ledger) -> Result:
         architecture=winner.architecture,
         classes=setup.dataset.summary.classes,
         size=architecture.size,
-        params=counts.params,
-        macs=counts.macs,
-        latency_ms=latency_ms,
+        **cost.limited(),
         seconds=round(journal.seconds, 2),
         stage_seconds=journal.stage_seconds,
         request=journal.request,
         data=setup.dataset.summary,
         donors=architecture.credits(),
-        search=journal.search or {},
+        search=journal.searches[winner.method],
+        other_searches={name: each for name, each in journal.searches.items() if name != winner.method},
+        notes=setup.notes,
         winner=winner.id,
         candidates=list(journal.candidates),
         **outcome,
     )
-    write_report(result, folder.report)
-    result.write(folder.result)  # last: it marks the run as finished
+    write_report(result, ledger.folder)
+    result.write(ledger.folder.result)  # last: it marks the run as finished
+    ledger.folder.hints.unlink(missing_ok=True)
     return result
 
 
-def _first_that_fits(setup: Setup, finalists: Finalists) -> tuple[Candidate, bytes, Counts, float]:
+def deliver_early(finalists: Finalists) -> None:
+    """After Ctrl-C: the leader as it is now, or as it left its last heat if that was better. Nothing is tested."""
+    setup, folder, leader = finalists.setup, finalists.ledger.folder, finalists.standings()[0]
+    say("Saving the best model so far. Press Ctrl-C again to leave without it.")
+    calibrate_norms(finalists.network(leader), setup.task.images, leader.size, setup.task.device)
+    held_out = finalists.validate(leader)
+    if not held_out.loss <= (leader.validation_loss or held_out.loss):
+        finalists.forget(leader)
+        held_out = finalists.validate(leader)
+    _write_model(finalists, *export_candidate(finalists.network(leader), leader.size, setup.dataset, held_out))
+    as_architecture(leader.architecture).write(folder.architecture)
+    setup.dataset.split.write(folder.split)
+    say(f"{folder.onnx} is ready to use: {held_out.accuracy:.1%} on validation images.")
+
+
+def export_candidate(
+    network: nn.Module, size: int, dataset: Dataset, held_out: HeldOut | None
+) -> tuple[nn.Module, bytes]:
+    """A calibrated copy of the network, and its file."""
+    network = copy.deepcopy(network).cpu().eval()
+    images = make_batch(dataset.validation.sample(_COMPARED_IMAGES, seed=0), size)
+    if held_out is not None:
+        sharpen(network, images, held_out.sharpness)
+    return network, export_classifier(network, dataset.summary.classes, images, dataset.summary.white)
+
+
+def _write_model(finalists: Finalists, network: nn.Module, model: bytes) -> None:
+    write_tensors(finalists.ledger.folder.weights, network.state_dict())
+    write_bytes(finalists.ledger.folder.onnx, model)
+
+
+def _held_out(finalists: Finalists, candidate: Candidate) -> HeldOut | None:
+    if finalists.setup.plan.request.search_only:
+        return None
+    training = finalists.ledger.journal.trainings.get(finalists.last_stage(candidate.id) or "")
+    return training.held_out if training and training.held_out else finalists.validate(candidate)
+
+
+def _first_that_fits(finalists: Finalists) -> tuple[Candidate, nn.Module, bytes, HeldOut | None, Cost]:
     for candidate in finalists.standings():
-        network, size = finalists.network(candidate.id), candidate.architecture["size"]
-        images = make_batch(setup.dataset.validation.sample(_COMPARED_IMAGES, seed=0), size)
-        model, counts = export_classifier(network, setup.dataset.summary.classes, images), count_network(network, size)
+        held_out, setup = _held_out(finalists, candidate), finalists.setup
+        network, model = export_candidate(finalists.network(candidate), candidate.size, setup.dataset, held_out)
+        counts = count_network(network, candidate.size)
         # The same graph fitted before training, so a first miss is most likely other load on the machine.
         for attempt in range(_TIMING_ATTEMPTS):
-            latency_ms = measure_latency(model, rounds=10 << attempt)
-            broken = setup.task.budget.exceeded_by(Cost(counts.params, counts.macs, latency_ms))
-            if not broken:
-                return candidate, model, counts, latency_ms
+            cost = Cost(counts.params, counts.macs, measure_latency(model, rounds=10 << attempt))
+            if not (broken := setup.task.budget.exceeded_by(cost)):
+                return candidate, network, with_metadata(model, latency_ms=cost.latency_ms), held_out, cost
         say(f"Passing over {candidate.description}: {' and '.join(broken)}.")
     raise ArchloomError(
         f"The trained network now measures {' and '.join(broken)}, though it fitted before. "
@@ -85,11 +130,33 @@ def _first_that_fits(setup: Setup, finalists: Finalists) -> tuple[Candidate, byt
     )
 
 
-def _test(setup: Setup, model: bytes) -> Figures:
-    paths, truths = zip(*setup.dataset.test_files, strict=True)
-    labels = []
-    for answer in Predictor(model).predict(paths):
+def score_test_images(dataset: Dataset, model: bytes) -> tuple[Figures, Mistakes]:
+    files, truths = zip(*dataset.test_files, strict=True)
+    answers = []
+    for answer in Predictor(model).predict(files):
         if not isinstance(answer, Prediction):
             raise ArchloomError(f"{answer} It was readable when the run began. Put it back and run the same command.")
-        labels.append(answer.label)
-    return compare_labels(setup.dataset.summary.classes, truths, labels)
+        answers.append(answer)
+    wrong = sorted(
+        (at for at, each in enumerate(answers) if each.label != truths[at]), key=lambda at: -answers[at].confidence
+    )
+    names = list(dataset.split.test)
+    mistakes = [
+        Mistake(
+            path=names[at],
+            truth=truths[at],
+            answer=answers[at].label,
+            confidence=answers[at].confidence,
+            jpeg=_thumbnail(files[at], dataset.summary.white),
+        )
+        for at in wrong[:_MISTAKES]
+    ]
+    labels, confidences = [each.label for each in answers], [each.confidence for each in answers]
+    return compare_labels(dataset.summary.classes, truths, labels, confidences), Mistakes(most_confident=mistakes)
+
+
+def _thumbnail(file: ImageFile, white: int) -> str:
+    image, content = decode(file, white=white), io.BytesIO()
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.save(content, "JPEG", quality=88)
+    return base64.b64encode(content.getvalue()).decode()

@@ -13,10 +13,10 @@ _FEWEST_TRAINING_IMAGES = 1000
 
 
 def closing_seconds(dataset: Dataset, cost: Cost, throughput: Throughput) -> float:
-    """For calibrating, validating, exporting, timing and testing the winner, and for leaving."""
+    """For calibrating, validating, exporting, timing and testing the winner, and for the report."""
     latency_ms = cost.latency_ms or 1e3 * throughput.forward_seconds(cost.work, os.cpu_count() or 1)
     images = len(dataset.validation) + min(len(dataset.train), CALIBRATION_IMAGES)
-    export = 2.5 + cost.params / 5e6 + latency_ms / 1e3 * _TIMED_CALLS
+    export = 4 + cost.params / 5e6 + latency_ms / 1e3 * _TIMED_CALLS
     return export + 1.2 * (throughput.forward_seconds(cost.work, images) + dataset.testing_seconds(latency_ms))
 
 

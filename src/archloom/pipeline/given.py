@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import torch
 from torch import nn
 
 from archloom.cost.budget import Cost
@@ -18,8 +19,14 @@ from archloom.networks.cells.published import names_a_cell, published_network
 from archloom.networks.custom import Custom, UserSpace
 from archloom.networks.donors import Donor, load_donor
 from archloom.networks.families import build_network, read_architecture
+from archloom.networks.weights import read_tensors
+from archloom.nn.layers import last_to_run
 from archloom.pipeline.request import Request
+from archloom.runs.folder import RunFolder
+from archloom.scores.ridge import RidgeProbe
 from archloom.training.checkpoints import Checkpoint
+from archloom.training.evaluation import calibrate_norms, run_over
+from archloom.training.invariance import Features
 from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH
 
 _PROBE_IMAGES = 768
@@ -31,7 +38,7 @@ class GivenArchitecture(Method):
     def __init__(self, source: str, task: Task, request: Request, space: UserSpace | None) -> None:
         self._task, self._request, self._space = task, request, space
         self._donors: dict[str, Donor] = {}
-        images = task.images
+        self._from_donors, images = request.training.pretrained and request.from_ is None, task.images
         if names_a_cell(source):
             shape = {"width": request.gdas.width, "depth": request.gdas.depth}
             self._architecture: Architecture = published_network(
@@ -41,9 +48,10 @@ class GivenArchitecture(Method):
             self._architecture = self._stored(Path(source)) if source.lower().endswith(".json") else self._whole(source)
         if isinstance(self._architecture, Custom) and space is not None:
             OwnNetwork(space, images.classes, self._architecture.size)  # refuses a space that does not suit the data
-        self._pretrained = request.training.pretrained and isinstance(self._architecture, Assembly)
-        self.recipe = FINE_TUNING if self._pretrained else FROM_SCRATCH
-        self._cost = measure_cost(self._build(), self._architecture.size, timed=task.budget.latency_ms is not None)
+        self._pretrained = self._from_donors and isinstance(self._architecture, Assembly)
+        self.recipe = FINE_TUNING if self._pretrained or request.from_ else FROM_SCRATCH
+        network = self._inherit(self._build()) if request.from_ else self._build()
+        self._cost = measure_cost(network, self._architecture.size, timed=task.budget.latency_ms is not None)
 
     def _stored(self, path: Path) -> Architecture:
         if not path.is_file():
@@ -51,8 +59,7 @@ class GivenArchitecture(Method):
         stored = read_architecture(path)
         if isinstance(stored, Assembly):
             for record in stored.donors:
-                is_loaded = self._request.training.pretrained
-                self._donors[record.name] = self._load(record.name) if is_loaded else Donor.untrained(record)
+                self._donors[record.name] = self._load(record.name) if self._from_donors else Donor.untrained(record)
             stored = stored.replace(donors=tuple(donor.record for donor in self._donors.values()))
         return stored.replace(size=self._task.size or stored.size, classes=self._task.images.classes)
 
@@ -73,12 +80,40 @@ class GivenArchitecture(Method):
         return min(sizes, default=donor.native_size)
 
     def _load(self, name: str) -> Donor:
-        return load_donor(name, self._request.training.pretrained, self._task.clock.paused)
+        return load_donor(name, self._from_donors, self._task.clock.paused)
 
     def _build(self) -> nn.Module:
         if isinstance(self._architecture, Assembly):
             return self._architecture.build(self._donors)
         return build_network(self._architecture, self._space)
+
+    def _inherit(self, network: nn.Module) -> nn.Module:
+        """Everything but the classifier comes from the earlier run."""
+        earlier = RunFolder(Path(self._request.from_ or ""))
+        if not earlier.weights.is_file():
+            raise ArchloomError(f"{earlier.path} holds no trained weights. Give --from a finished run.")
+        stored, own = read_tensors(earlier.weights)[0], network.state_dict()
+        classifier = last_to_run(network, self._architecture.size, nn.Linear | nn.Conv2d)
+        prefix = next(f"{name}." for name, layer in network.named_modules() if layer is classifier)
+        stored |= {name: tensor for name, tensor in own.items() if name.startswith(prefix)}
+        if {name: each.shape for name, each in stored.items()} != {name: each.shape for name, each in own.items()}:
+            raise ArchloomError(
+                f"The weights of {earlier.path} are for another architecture. Give that run as ARCH too."
+            )
+        network.load_state_dict(stored)
+        return network
+
+    def _with_a_fitted_classifier(self, network: nn.Module) -> nn.Module:
+        task, size = self._task, self._architecture.size
+        calibrate_norms(network, task.images, size, task.device)
+        classifier = last_to_run(network, size, nn.Linear | nn.Conv2d)
+        if isinstance(classifier, nn.Linear) and classifier.bias is not None:
+            images = task.images.sample(_PROBE_IMAGES, task.seed)
+            features = run_over(Features(network), images, size, task.device)
+            RidgeProbe(features, torch.from_numpy(images.labels), images.classes).copy_to(
+                classifier, FINE_TUNING.label_smoothing
+            )
+        return network
 
     def smallest(self) -> Cost:
         return self._cost
@@ -87,6 +122,8 @@ class GivenArchitecture(Method):
         return Proposals([Proposal(self._architecture, None, self._cost)])
 
     def initialise(self, architecture: Architecture) -> nn.Module:
+        if self._request.from_:
+            return self._with_a_fitted_classifier(self._inherit(build_network(architecture, self._space)))
         if not (self._pretrained and isinstance(architecture, Assembly)):
             return build_network(architecture, self._space)
         task = self._task

@@ -1,6 +1,7 @@
 """How the time is shared between the steps of a run."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,13 +12,15 @@ from archloom.runs.clock import Clock, Length
 if TYPE_CHECKING:
     from archloom.networks.custom import UserSpace
 
-# A share of the time, and the most seconds. MixPath's finalists inherit what its search has learned.
-_SEARCH = {"gdas": (0.25, math.inf), "mixpath": (0.5, math.inf), "relational": (0.25, math.inf)}
-_USUAL_SEARCH = (0.18, 900)
-_HEAT_SHARE = 0.06  # of the remaining time, for each finalist
-_AFTER_HEATS = 0.88  # about what the search and the winner share
-_FINALISTS = 3
-_SHORTEST_USEFUL_HEAT = 3
+# Each share is of the time that is left when its step begins. MixPath's finalists inherit what its search has learned.
+_SEARCH_SHARES = {"gdas": 0.25, "mixpath": 0.5, "relational": 0.25}
+_USUAL_SEARCH_SHARE, _LONGEST_USUAL_SEARCH = 0.13, 900
+_BESIDE_ANOTHER = 0.5  # of a search's share, when it is one of two
+_RACE_SHARE = 0.16
+_TEACHING_SHARE = 0.2
+_AFTER_THE_RACE = 0.83  # about what the search and the winner share
+_FIELDS, _UNTIMED_FIELD = (8, 4, 2), 4
+_SHORTEST_HEAT, _FEWEST_HEAT_IMAGES = 1.5, {8: 4000, 4: 700, 2: 0}
 _LEAST_SECONDS = 10  # to load the donors, then score, start and export a small network
 
 
@@ -43,30 +46,44 @@ class Plan:
                 f"Give at least --time {least}s."
             )
 
-    def search_seconds(self) -> float | None:
+    def search_seconds(self, method: str, among: Sequence[str]) -> float | None:
         left = self.seconds_left
         if left is None:
             return None
-        share, longest = self._search
-        return max(1, left - _LEAST_SECONDS / 2 if self.request.search_only else min(left * share, longest))
+        if self.request.search_only:
+            return max(1, (left - _LEAST_SECONDS / 2) / len(among))
+        longest = _LONGEST_USUAL_SEARCH if self._search_share(method, [method]) == _USUAL_SEARCH_SHARE else math.inf
+        return max(1, min(left * self._search_share(method, among), longest))
 
-    def training_seconds(self) -> float | None:
+    def training_seconds(self, methods: Sequence[str]) -> float | None:
         """Roughly what the winner will get."""
+        left, searching = self.seconds_left, sum(self._search_share(method, methods) for method in methods)
+        return None if left is None else max(1, (_AFTER_THE_RACE - searching) * (left - _LEAST_SECONDS))
+
+    def _search_share(self, method: str, among: Sequence[str]) -> float:
+        share = _USUAL_SEARCH_SHARE if self.request.from_ else _SEARCH_SHARES.get(method, _USUAL_SEARCH_SHARE)
+        return share * (_BESIDE_ANOTHER if len(among) > 1 else 1)
+
+    def finalists(self, seconds_an_image: float) -> int:
+        """As many as get a first heat that is long enough to tell them apart."""
+        if self.request.search_only:
+            return 1
+        for entrants in _FIELDS:
+            seconds = self.heat(int(math.log2(entrants)), entrants).seconds
+            if seconds is None:
+                return _UNTIMED_FIELD
+            if seconds >= max(_SHORTEST_HEAT, _FEWEST_HEAT_IMAGES[entrants] * seconds_an_image):
+                return entrants
+        return 1
+
+    def heat(self, rounds: int, entrants: int) -> Length:
+        """Every round gets the same time."""
+        left, epochs, share = self.seconds_left, self.request.epochs, _RACE_SHARE / rounds / entrants
+        return Length(epochs and 4 * epochs * share, None if left is None else left * share)
+
+    def teaching_seconds(self) -> float | None:
         left = self.seconds_left
-        return None if left is None else max(1, (_AFTER_HEATS - self._search[0]) * (left - _LEAST_SECONDS))
-
-    @property
-    def _search(self) -> tuple[float, float]:
-        return _USUAL_SEARCH if self.request.from_ else _SEARCH.get(self.request.method, _USUAL_SEARCH)
-
-    def finalists(self) -> int:
-        left = self.seconds_left
-        too_short = left is not None and left * _HEAT_SHARE < _SHORTEST_USEFUL_HEAT
-        return 1 if too_short or self.request.search_only else _FINALISTS
-
-    def heat(self) -> Length:
-        left, epochs = self.seconds_left, self.request.epochs
-        return Length(epochs and epochs * _HEAT_SHARE * 2, None if left is None else left * _HEAT_SHARE)
+        return None if left is None else (left - _LEAST_SECONDS) * _TEACHING_SHARE
 
     def final(self, closing_seconds: float) -> Length:
         left = self.seconds_left

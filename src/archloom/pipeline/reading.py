@@ -1,15 +1,22 @@
 """The first step of a run, which needs no torch."""
 
+from functools import partial
 from pathlib import Path
 
 from archloom.data.dataset import Dataset, read_dataset
+from archloom.data.sources import Data
 from archloom.pipeline.plan import Plan
-from archloom.runs.result import DataSummary
+from archloom.runs.folder import RunFolder
+from archloom.runs.result import DataSummary, Split
 
 
-def read_data(data: Path, plan: Plan, resuming: bool = False) -> Dataset:
-    require = (lambda *_: None) if resuming else plan.require
-    dataset = read_dataset(data, plan.request.size, lambda seconds: require(seconds, "decode the images"))
+def read_data(data: Data, plan: Plan, resuming: bool = False) -> Dataset:
+    require = (lambda *_, **__: None) if resuming else plan.require
+    request, seen = plan.request, set[str]()
+    if request.architecture and request.from_ and (split := RunFolder(Path(request.from_)).split).exists():
+        seen = Split.read(split).seen()
+    approve = partial(require, purpose="decode the images")
+    dataset = read_dataset(data, request.size, approve, plan.clock.paused, seen)
     require(dataset.testing_seconds(0), "read the test images")
     return dataset
 

@@ -27,7 +27,7 @@ class Request(Value):
     method: Literal["auto", "assemble", "finetune", "gdas", "mixpath", "relational"] = "auto"
     space: str | None = None  # a built-in one
     own_space: str | None = None  # the fingerprint of the user's own
-    from_: str | None = None  # a run whose supernet is reused
+    from_: str | None = None  # a run whose supernet is searched again, or whose weights `train` starts from
     budget: Budget
     size: int | None = Field(default=None, ge=16, le=1024)
     epochs: int | None = Field(default=None, ge=1)
@@ -77,6 +77,8 @@ def make_request(budget: Budget | None, config: str | os.PathLike[str] | None, o
         request = _with_method_and_space(request)
     if request.architecture is None and request.method not in _SPACES and not request.training.pretrained:
         raise ArchloomError("This search chooses among pretrained weights. Use pretrained = false with `train` only.")
+    if request.from_ is not None:
+        request = request.replace(from_=str(Path(request.from_).resolve()))
     zoo = request.assemble.zoo and tuple(_absolute_if_folder(name) for name in request.assemble.zoo)
     architecture = request.architecture and _absolute_if_folder(request.architecture)
     return request.replace(architecture=architecture, assemble=request.assemble.replace(zoo=zoo))
@@ -120,7 +122,7 @@ def _with_method_and_space(request: Request) -> Request:
 def _reusing_a_supernet(request: Request) -> Request:
     if request.method not in ("auto", "mixpath"):
         raise ArchloomError(f"--from reuses a MixPath supernet, which the method {request.method} has no use for.")
-    return request.replace(method="mixpath", from_=str(Path(request.from_ or "").resolve()))
+    return request.replace(method="mixpath")
 
 
 def _absolute_if_folder(name: str) -> str:

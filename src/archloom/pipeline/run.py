@@ -1,8 +1,10 @@
 """One run from start to finish, or from wherever the same command stopped."""
 
+import errno
 from pathlib import Path
 from typing import Any
 
+from archloom.data.sources import Data
 from archloom.errors import ArchloomError
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.reading import describe_data, read_data
@@ -15,13 +17,24 @@ from archloom.runs.result import Result
 from archloom.storage import digest, is_file
 
 
-def run(data: Path, folder: RunFolder, plan: Plan) -> Result:
+def run(data: Data, folder: RunFolder, plan: Plan) -> Result:
+    try:
+        return _run(data, folder, plan)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise ArchloomError(
+            f"The disk of {folder.path} or of the cache is full. Make room, and the same command goes on."
+        ) from error
+
+
+def _run(data: Data, folder: RunFolder, plan: Plan) -> Result:
     identity = _identity(plan)
     earlier = _earlier_journal(folder, identity)
     dataset = read_data(data, plan, resuming=earlier is not None)
     if earlier is not None:
         if earlier.data_digest != dataset.digest:
-            raise ArchloomError(f"{folder.path} holds a run on other images than {data} has now. Give a new --out.")
+            raise ArchloomError(f"{folder.path} holds a run on other images than these. Give a new --out.")
         if folder.result.exists():
             say(f"{folder.path} is already finished.")
             return Result.read(folder.result)
@@ -40,13 +53,9 @@ def run(data: Path, folder: RunFolder, plan: Plan) -> Result:
             if _earlier_journal(folder, identity) != earlier:
                 raise ArchloomError(f"Another archloom has just worked in {folder.path}. Run the command again.")
             journal = earlier or Journal(request=identity, data_digest=dataset.digest)
-            ledger = Ledger(folder, journal, plan.clock, setup.task.decided)
-            try:
-                return run_steps(setup, ledger)
-            except KeyboardInterrupt:
-                ledger.record()
-                say(f"Stopped. The same command resumes {folder.path}.")
-                raise
+            for note in setup.notes:
+                say(note)
+            return run_steps(setup, Ledger(folder, journal, plan.clock, setup.task.decided))
 
 
 def _identity(plan: Plan) -> dict[str, Any]:

@@ -7,18 +7,14 @@ import torch
 
 from archloom.cost.budget import LATENCY_MARGIN, Cost
 from archloom.data.dataset import Dataset
+from archloom.data.sources import Data
 from archloom.errors import ArchloomError
-from archloom.methods.assemble.method import BlockAssembly, WholeModels
 from archloom.methods.contract import Method, Task
-from archloom.methods.gdas.method import Gdas
-from archloom.methods.mixpath.method import MixPath
 from archloom.methods.mixpath.storage import Storage
-from archloom.methods.own import OwnNetwork
-from archloom.methods.relational.method import RelationalSearch
 from archloom.pipeline.conditions import working
 from archloom.pipeline.estimates import shortest_run_seconds
-from archloom.pipeline.given import GivenArchitecture
 from archloom.pipeline.plan import Plan
+from archloom.pipeline.portfolio import OFFLINE, Portfolio
 from archloom.pipeline.reading import read_data
 from archloom.pipeline.request import Request
 from archloom.runs.folder import RunFolder
@@ -28,22 +24,31 @@ from archloom.storage import Document
 from archloom.training.device import choose_device
 from archloom.training.throughput import has_bfloat16, measure_throughput
 
-_OWN_SIZES = (8, 224)  # a user's space gets the images at their own size, within these
-
 
 @dataclass(frozen=True)
 class Setup:
     plan: Plan
     dataset: Dataset
     task: Task
-    method: Method
+    methods: dict[str, Method]
+    notes: list[str]
+
+    @property
+    def offline(self) -> bool:
+        return OFFLINE in self.notes
+
+    def smallest(self) -> Cost:
+        """The first method's, which is there because it fits if any does."""
+        return next(iter(self.methods.values())).smallest()
 
 
 class Check(Document):
     """What `archloom check` found."""
 
     data: DataSummary
-    method: str
+    method: str  # the first of `methods`
+    methods: list[str]
+    notes: list[str]
     smallest: Cost
     stock_models: dict[str, Cost]  # each whole donor that fits, at its largest size
     search_seconds: float | None
@@ -61,57 +66,41 @@ def set_up(dataset: Dataset, plan: Plan, folder: RunFolder | None = None, earlie
         device=device,
         throughput=throughput,
         clock=plan.clock,
-        search_seconds=plan.search_seconds(),
-        training_seconds=plan.training_seconds(),
+        search_seconds=None,
+        training_seconds=plan.training_seconds([request.method]),
         epochs=request.epochs,
         training=request.training,
         decided=dict(earlier.decided) if earlier else {},
     )
-    # What a method builds follows from these two, so a resumed run keeps them.
+    # What a method builds follows from these, so a resumed run keeps them.
     speed, seconds = task.remember("pace", lambda: (throughput.work_per_second, task.training_seconds))
     task = replace(task, throughput=replace(throughput, work_per_second=speed), training_seconds=seconds)
     torch.default_generator.manual_seed(request.seed)
     reused = None if request.from_ is None else RunFolder(Path(request.from_)).supernet
-    method = _method(task, plan, Storage(folder.supernet if folder else None, dataset.digest, reused))
+    storage = Storage(folder.supernet if folder else None, dataset.digest, reused)
+    setup = Setup(plan, dataset, task, *Portfolio(task, plan, storage).methods())
     if earlier is None:
-        smallest = method.smallest()
+        smallest = setup.smallest()
         if broken := request.budget.exceeded_by(smallest, LATENCY_MARGIN):
             subject = "This network" if request.architecture else "The smallest network on offer"
             raise ArchloomError(f"{subject} has {' and '.join(broken)}. Raise the limit.")
         plan.require(shortest_run_seconds(dataset, smallest, throughput), "train a network of this size", spare=0)
-    return Setup(plan, dataset, task, method)
+    return setup
 
 
-def _method(task: Task, plan: Plan, storage: Storage) -> Method:
-    request = plan.request
-    if request.architecture is not None:
-        return GivenArchitecture(request.architecture, task, request, plan.own_space)
-    if request.method == "gdas":
-        return Gdas(task, request.gdas, _space(task, plan))
-    if request.method == "mixpath":
-        return MixPath(task, request.mixpath, _space(task, plan), storage)
-    if request.method == "relational":
-        return RelationalSearch(task, request.relational, request.space or "")
-    return (WholeModels if request.method == "finetune" else BlockAssembly)(task, request.assemble)
-
-
-def _space(task: Task, plan: Plan) -> str | OwnNetwork:
-    if plan.own_space is None:
-        return plan.request.space or ""  # with --from, the stored supernet has it
-    size = task.size or max(_OWN_SIZES[0], min(task.images.native_size, _OWN_SIZES[1]))
-    return OwnNetwork(plan.own_space, task.images.classes, size)
-
-
-def check(data: Path, plan: Plan) -> Check:
+def check(data: Data, plan: Plan) -> Check:
     with working(plan.clock):
         setup = set_up(read_data(data, plan), plan)
+    names, stock = list(setup.methods), [each for m in setup.methods.values() for each in m.largest_stock_models()]
     return Check(
         data=setup.dataset.summary,
-        method=setup.method.name,
-        smallest=setup.method.smallest(),
-        stock_models={each.architecture.describe(): each.estimate for each in setup.method.largest_stock_models()},
-        search_seconds=setup.task.search_seconds,
-        training_seconds=setup.task.training_seconds,
+        method=names[0],
+        methods=names,
+        notes=setup.notes,
+        smallest=setup.smallest(),
+        stock_models={each.architecture.describe(): each.estimate for each in stock},
+        search_seconds=sum(plan.search_seconds(name, names) or 0 for name in names) or None,
+        training_seconds=plan.training_seconds(names),
     )
 
 

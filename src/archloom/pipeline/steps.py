@@ -1,42 +1,71 @@
 """The steps of a run that is not finished yet."""
 
-from archloom.pipeline.delivery import deliver
+import math
+
+from archloom.methods.contract import Method
+from archloom.pipeline.admission import Admission
+from archloom.pipeline.delivery import deliver, deliver_early
 from archloom.pipeline.finalists import Finalists
+from archloom.pipeline.race import race, train_winner
 from archloom.pipeline.setup import Setup
+from archloom.pipeline.teacher import Teaching
+from archloom.progress import say
 from archloom.runs.ledger import Ledger
-from archloom.runs.result import Candidate, Result
+from archloom.runs.result import FINAL, Candidate, Result
 from archloom.training.checkpoints import Checkpoint
 
 
 def run_steps(setup: Setup, ledger: Ledger) -> Result:
     finalists = Finalists(setup, ledger)
+    try:
+        _find_and_train(finalists, Teaching(setup, ledger))
+        with ledger.stage("export"):
+            return deliver(finalists)
+    except KeyboardInterrupt:
+        ledger.record()
+        say(f"Stopped. The same command resumes {ledger.folder.path}.")
+        if ledger.journal.finalists and not setup.plan.request.search_only:
+            deliver_early(finalists)
+        raise
+
+
+def _find_and_train(finalists: Finalists, teaching: Teaching) -> None:
+    setup, ledger, trains = finalists.setup, finalists.ledger, not finalists.setup.plan.request.search_only
     with ledger.stage("search"):
-        if ledger.journal.search is None:
-            _propose(setup, ledger)
+        for method in setup.methods.values():
+            if method.name not in ledger.journal.searches and not ledger.journal.finalists:
+                _propose(method, ledger)
     with ledger.stage("finalists"):
-        finalists.admit()
-        finalists.race()
-    if not setup.plan.request.search_only:
+        if not ledger.journal.finalists:
+            admitted = (admission := Admission(finalists)).choose()
+            teacher = teaching.choose(admission.costs[admitted[0]].work) if trains else None
+            ledger.record(finalists=admitted, rounds=math.ceil(math.log2(len(admitted))), teacher=teacher)
+        race(finalists)
+    if trains and FINAL not in ledger.journal.trainings:
+        hints = None
+        if ledger.journal.teacher:
+            with ledger.stage("teacher"):
+                hints = teaching.hints()
         with ledger.stage("training"):
-            finalists.train_winner()
-    with ledger.stage("export"):
-        return deliver(setup, finalists, ledger)
+            train_winner(finalists, hints)
 
 
-def _propose(setup: Setup, ledger: Ledger) -> None:
-    checkpoint = Checkpoint(ledger.folder.checkpoint("search"), ledger.record)
-    proposals = setup.method.propose(checkpoint)
-    candidates = tuple(
+def _propose(method: Method, ledger: Ledger) -> None:
+    checkpoint, journal = Checkpoint(ledger.folder.checkpoint("search"), ledger.record), ledger.journal
+    proposals = method.propose(checkpoint)
+    candidates = (
         Candidate(
             id=number,
-            method=setup.method.name,
+            method=method.name,
             description=proposal.architecture.describe(),
             architecture=proposal.architecture.model_dump(mode="json"),
             score=proposal.score,
             fallback=proposal.fallback,
+            stock=proposal.stock,
             **proposal.estimate.limited(),
         )
-        for number, proposal in enumerate(proposals.ranked)
+        for number, proposal in enumerate(proposals.ranked, len(journal.candidates))
     )
-    ledger.record(search=proposals.record, candidates=candidates)
+    searches = {**journal.searches, method.name: proposals.record}
+    ledger.record(searches=searches, candidates=(*journal.candidates, *candidates))
     checkpoint.path.unlink(missing_ok=True)

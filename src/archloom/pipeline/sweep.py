@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from archloom.data.dataset import Dataset, read_dataset
+from archloom.data.sources import Data
 from archloom.errors import ArchloomError
 from archloom.networks.relational.architecture import Relational
 from archloom.pipeline.conditions import working
@@ -96,11 +97,11 @@ def _looks(epochs: int) -> list[int]:
     return [*(each for each in _EARLY_EPOCHS if each < epochs), epochs]
 
 
-def sweep(data: Path, graphs: Sequence[Graph], out: Path, request: SweepRequest, clock: Clock) -> list[dict[str, Any]]:
+def sweep(data: Data, graphs: Sequence[Graph], out: Path, request: SweepRequest, clock: Clock) -> list[dict[str, Any]]:
     folder, table, state_path = RunFolder(out), out / "results.csv", out / "work" / "sweep.json"
     if not state_path.exists():
         folder.refuse_any_contents()
-    dataset = read_dataset(data, request.size)
+    dataset = read_dataset(data, request.size, downloading=clock.paused)
     say("\n".join(describe_data(dataset.summary)))
     identity = request.model_dump(mode="json", exclude={"device"}, exclude_defaults=True)
     identity |= {"data": dataset.digest, "graphs": digest(" ".join(graph.code for graph in graphs).encode())}

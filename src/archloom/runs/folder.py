@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from archloom.errors import ArchloomError
+
+if TYPE_CHECKING:
+    from archloom.runs.result import Result
 
 
 class RunFolder:
@@ -16,9 +20,11 @@ class RunFolder:
         self.onnx = path / "model.onnx"
         self.supernet = path / "supernet.safetensors"
         self.split = path / "split.json"
+        self.mistakes = path / "mistakes.json"
         self.report = path / "report.html"
         self.work = path / "work"
         self.journal = self.work / "journal.json"
+        self.hints = self.work / "hints.safetensors"
 
     def stage_weights(self, stage: str) -> Path:
         return self.work / f"weights-{stage}.safetensors"
@@ -29,6 +35,14 @@ class RunFolder:
     def refuse_if_unfinished(self) -> None:
         if self.journal.exists() and not self.result.exists():
             raise ArchloomError(f"The run in {self.path} is not finished. Repeat its command to resume it.")
+
+    def read_result(self) -> "Result":
+        from archloom.runs.result import Result  # --help does not wait for pydantic
+
+        self.refuse_if_unfinished()
+        if not self.result.is_file():
+            raise ArchloomError(f"There is no run at {self.path}. Give a run folder.")
+        return Result.read(self.result)
 
     def refuse_other_contents(self) -> None:
         if not (self.journal.exists() or self.result.exists()):
@@ -53,4 +67,6 @@ class RunFolder:
         except filelock.Timeout:
             raise ArchloomError(f"Another archloom is working in {self.path}. Wait, or give another --out.") from None
         with lock:
+            for draft in [*self.path.glob(".*.draft"), *self.work.glob(".*.draft")]:  # of a process that was killed
+                draft.unlink()
             yield

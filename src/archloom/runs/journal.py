@@ -2,8 +2,15 @@
 
 from typing import Any
 
+from pydantic import model_validator
+
 from archloom.runs.result import Candidate, TrainingSummary
-from archloom.storage import Document
+from archloom.storage import Document, Value
+
+
+class Teacher(Value):
+    name: str
+    size: int
 
 
 class Journal(Document):
@@ -12,8 +19,20 @@ class Journal(Document):
     seconds: float = 0
     stage_seconds: dict[str, float] = {}  # noqa: RUF012  # pydantic copies defaults
     decided: dict[str, Any] = {}  # noqa: RUF012  # see Task.remember
-    search: dict[str, Any] | None = None
+    searches: dict[str, dict[str, Any]] = {}  # noqa: RUF012  # the record of each method that has proposed
     candidates: tuple[Candidate, ...] = ()
     finalists: tuple[int, ...] = ()
+    rounds: int = 1
+    fields: tuple[tuple[int, ...], ...] = ()  # who takes part in each round that has begun
+    teacher: Teacher | None = None
     augmentation: tuple[str, ...] | None = None
     trainings: dict[str, TrainingSummary] = {}  # noqa: RUF012
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Up to 0.2, a run had one method."""
+        current = {name: value for name, value in stored.items() if name != "search"}
+        if stored.get("search") is not None:
+            current["searches"] = {stored["candidates"][0]["method"]: stored["search"]}
+        return current

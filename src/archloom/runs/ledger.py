@@ -7,7 +7,6 @@ from typing import Any
 from archloom.runs.clock import Clock
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Journal
-from archloom.runs.result import Candidate
 
 
 class Ledger:
@@ -22,8 +21,9 @@ class Ledger:
         self.journal = self.journal.replace(seconds=now, stage_seconds=stages, decided=dict(self._decided), **changes)
         self.journal.write(self.folder.journal)
 
-    def with_candidate(self, number: int, **changes: object) -> tuple[Candidate, ...]:
-        return tuple(each.replace(**changes) if each.id == number else each for each in self.journal.candidates)
+    def update(self, candidate: int, **changes: object) -> None:
+        listed = self.journal.candidates
+        self.record(candidates=tuple(each.replace(**changes) if each.id == candidate else each for each in listed))
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -1,9 +1,18 @@
-"""What a finished run says about itself: result.json and split.json."""
+"""What a finished run says about itself: result.json, mistakes.json and split.json."""
 
 from typing import Any
 
+from pydantic import Field, model_validator
+
+from archloom.inference.images import FULL_WHITE
 from archloom.inference.metrics import Figures
 from archloom.storage import Document, Value
+
+FINAL = "final"  # the name of the winner's training
+
+
+def heat_name(candidate: int, round_: int) -> str:
+    return f"heat-{candidate}" + (f"-{round_ + 1}" if round_ else "")
 
 
 class Candidate(Value):
@@ -17,9 +26,23 @@ class Candidate(Value):
     latency_ms: float | None
     measured: bool = False  # whether the costs are those of the exported file, or estimates
     fallback: bool = False  # trained only if none before it fits
-    validation_accuracy: float | None = None  # finalists only, after their short training
+    stock: bool = False  # a whole pretrained model
+    race: tuple[float, ...] = ()  # validation accuracy after each round that it took part in
+    validation_accuracy: float | None = None  # finalists only, after the last of those
     validation_loss: float | None = None
+    sharpness: float = 1  # see `HeldOut`
     failure: str | None = None
+
+    @property
+    def size(self) -> int:
+        return self.architecture["size"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Up to 0.2, the race had one round."""
+        accuracy = stored.get("validation_accuracy")
+        return stored if accuracy is None else {"race": (accuracy,), **stored}
 
 
 class DataSummary(Value):
@@ -31,6 +54,16 @@ class DataSummary(Value):
     width: int
     skipped: dict[str, str]  # path: reason
     notes: list[str]
+    white: int = FULL_WHITE  # the 16-bit value that stands for 255
+    source: str | None = None  # None for data in memory
+
+
+class HeldOut(Value):
+    """What the validation images showed while they were still held out."""
+
+    accuracy: float
+    loss: float
+    sharpness: float  # the factor on the logits that calibrates them
 
 
 class TrainingSummary(Value):
@@ -40,6 +73,8 @@ class TrainingSummary(Value):
     precision: str
     augmentation: list[str]
     losses: list[float]  # the mean training loss over each of up to fifty equal stretches
+    teacher: str | None = None
+    held_out: HeldOut | None = None  # only if the validation images then joined the training
 
 
 class Result(Document):
@@ -60,9 +95,23 @@ class Result(Document):
     donors: list[dict[str, str]]
     training: TrainingSummary | None
     test: Figures | None
-    search: dict[str, Any]  # the method's own record
+    search: dict[str, Any]  # the own record of the winner's method
+    other_searches: dict[str, dict[str, Any]] = {}  # noqa: RUF012  # pydantic copies defaults
+    notes: list[str] = []  # noqa: RUF012
     winner: int
     candidates: list[Candidate]
+
+
+class Mistake(Value):
+    path: str
+    truth: str
+    answer: str
+    confidence: float
+    jpeg: str = Field(pattern="^[A-Za-z0-9+/=]*$")  # a thumbnail, in base 64
+
+
+class Mistakes(Document):
+    most_confident: list[Mistake]
 
 
 class Split(Document):
@@ -71,3 +120,7 @@ class Split(Document):
     train: dict[str, str]
     validation: dict[str, str]
     test: dict[str, str]
+
+    def seen(self) -> set[str]:
+        """The digests of the files that have shaped the model."""
+        return {*self.train.values(), *self.validation.values()}

@@ -1,7 +1,7 @@
 """A ridge-regression probe, whose leave-one-out answers come in closed form: nothing is trained."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 _PENALTY = 2.0  # for each standardised feature
@@ -47,6 +47,13 @@ class RidgeProbe:
     def sharpness(self, smoothing: float = 0) -> float:
         """The factor that turns responses into the best-calibrated logits."""
         return best_sharpness(self.held_out, self.labels, _SHARPNESS, smoothing)[0]
+
+    @torch.no_grad()
+    def copy_to(self, layer: nn.Linear, smoothing: float) -> None:
+        """Make a layer that reads the same features answer as the probe does."""
+        weights = self.weights.T * self._scale * (sharpness := self.sharpness(smoothing))
+        layer.weight.copy_(weights)
+        layer.bias.copy_(self.intercept * sharpness - weights @ self._mean)
 
     def chances(self, responses: Tensor) -> Tensor:
         """The probability given to each image's true class."""

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +12,9 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from archloom.networks.weights import read_tensors, write_tensors
+from archloom.networks.weights import is_whole, read_tensors, write_tensors
+from archloom.progress import say
+from archloom.runs.result import HeldOut
 
 
 class Position(BaseModel):
@@ -21,17 +24,25 @@ class Position(BaseModel):
     progress: float = 0
     seconds: float = 0
     losses: dict[int, tuple[float, int]] = {}  # stretch: (sum, steps)
+    held_out: HeldOut | None = None  # once the validation images have joined
 
     def mean_losses(self) -> list[float]:
         return [round(total / steps, 4) for total, steps in self.losses.values()]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Checkpoint:
     path: Path
     after_saving: Callable[[], None] = lambda: None
     interval_seconds: float = 30
     extras: dict[str, Tensor] = field(default_factory=dict)  # further state, which is restored in place
+    _journalled: float = field(default_factory=time.monotonic)
+
+    def journal_if_due(self) -> None:
+        """For a search whose whole state is what its task remembers."""
+        if time.monotonic() - self._journalled > self.interval_seconds:
+            self.after_saving()
+            self._journalled = time.monotonic()
 
     def save(self, network: nn.Module, optimiser: torch.optim.Optimizer, position: Position) -> None:
         tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
@@ -42,7 +53,9 @@ class Checkpoint:
         self.after_saving()
 
     def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> Position:
-        if not self.path.exists():
+        if not is_whole(self.path):
+            if self.path.exists():
+                say(f"{self.path} is damaged, so its training starts again.")
             return Position()
         tensors, metadata = read_tensors(self.path)
         network.load_state_dict({name: tensors.pop(f"network/{name}") for name in network.state_dict()})

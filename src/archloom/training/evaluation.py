@@ -1,5 +1,6 @@
 """Running a network over images without training it."""
 
+import copy
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -9,7 +10,8 @@ from torch import Tensor, nn
 
 from archloom.data.batches import in_batches, make_batch
 from archloom.data.images import ImageSet
-from archloom.nn.layers import BatchNorm, batch_norms
+from archloom.nn.layers import BatchNorm, batch_norms, last_to_run
+from archloom.runs.result import HeldOut
 from archloom.scores.ridge import best_sharpness
 from archloom.training.device import running_fast
 
@@ -52,8 +54,21 @@ def averaging_norms(norms: Sequence[BatchNorm]) -> Iterator[None]:
             norm.eval().momentum = momentum
 
 
-def validate(network: nn.Module, images: ImageSet, size: int, device: torch.device) -> tuple[float, float]:
-    """Accuracy, and log loss at the best temperature, which tells close networks apart with fewer images."""
+def validate(network: nn.Module, images: ImageSet, size: int, device: torch.device) -> HeldOut:
+    """The loss is that at the best temperature, which tells close networks apart with fewer images than accuracy."""
     logits, labels = run_over(network.eval(), images, size, device), torch.from_numpy(images.labels)
     accuracy = int((logits.argmax(1) == labels).sum()) / len(labels)
-    return accuracy, best_sharpness(logits, labels, torch.logspace(-0.6, 0.6, 9))[1]
+    sharpness, loss = best_sharpness(logits.float(), labels, torch.logspace(-0.6, 0.6, 9))
+    return HeldOut(accuracy=accuracy, loss=loss, sharpness=sharpness)
+
+
+@torch.no_grad()
+def sharpen(network: nn.Module, images: Tensor, factor: float) -> None:
+    """Multiply the logits through the last layer's weights, unless what follows it would give another result."""
+    if (last := last_to_run(network, images.shape[-1], nn.Linear | nn.Conv2d)) is None:
+        return
+    before, wanted = copy.deepcopy(last.state_dict()), (network(images.clone()) * factor).softmax(1)
+    for parameter in last.parameters():
+        parameter.mul_(factor)
+    if not torch.allclose(network(images.clone()).softmax(1), wanted, atol=1e-3):
+        last.load_state_dict(before)

@@ -62,6 +62,7 @@ class Group:
         trainer = self._trainer
         for index, network in self._still_training():
             calibrate_norms(network, trainer.images, self._size, trainer.device)
-            accuracy, loss = validate(network, self._held_out, self._size, trainer.device)
-            self.measured[look, index] = torch.tensor([accuracy, loss], dtype=torch.float64).nan_to_num(torch.inf)
+            found = validate(network, self._held_out, self._size, trainer.device)
+            figures = torch.tensor([found.accuracy, found.loss], dtype=torch.float64)
+            self.measured[look, index] = figures.nan_to_num(torch.inf)
             network.train()

@@ -25,7 +25,7 @@ _SIGNIFICANT, _SIGNIFICANT_FOR_A_CLASS = 2.5, 4.0  # standard errors
 _LEAST_SPREAD = 0.3  # of the losses in a class; a handful of images would often understate it
 
 
-class _Features(nn.Module):
+class Features(nn.Module):
     """What the last linear layer to run reads, or the output if there is none."""
 
     def __init__(self, network: nn.Module) -> None:
@@ -65,7 +65,7 @@ def harmless_augmentations(
     network: nn.Module, images: ImageSet, size: int, device: torch.device, among: Sequence[str]
 ) -> tuple[str, ...]:
     labels = torch.from_numpy(images.labels)
-    views: list[nn.Module] = [_Features(network).eval(), _Thumbnail()]
+    views: list[nn.Module] = [Features(network).eval(), _Thumbnail()]
     probes = {view: RidgeProbe(run_over(view, images, size, device), labels, images.classes) for view in views}
 
     def best_for_each_class(responses: list[Tensor]) -> Tensor:

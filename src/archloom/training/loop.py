@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -21,17 +21,24 @@ from archloom.runs.result import TrainingSummary
 from archloom.training.auxiliary import WithAuxiliaryHead
 from archloom.training.checkpoints import Checkpoint, Position, holding_interrupt
 from archloom.training.device import running_fast
-from archloom.training.evaluation import calibrate_norms
+from archloom.training.evaluation import calibrate_norms, validate
+from archloom.training.hints import Hints, Pupil
 from archloom.training.optimiser import Optimiser, make_optimiser
 from archloom.training.recipes import Recipe
 
 _STRETCHES = 50
+_JOINING, _CATCHING_UP = 0.8, 3  # when the validation images join, and how much more often they then come
 _STEPS_BETWEEN_LOOKS = 8  # reading the loss makes the host wait for a GPU
 
 Advance = Callable[[Optimiser, Position], Tensor]  # takes one step and returns its loss
+FurtherLoss = Callable[[], Tensor] | None  # called after the forward pass
 
 
-class DivergedError(ArchloomError):
+class TrainingError(ArchloomError):
+    """Another network, or other settings, may still train."""
+
+
+class DivergedError(TrainingError):
     pass
 
 
@@ -43,6 +50,8 @@ class Trainer:
     seed: int = 0
     device: torch.device = torch.device("cpu")  # noqa: RUF009  # immutable
     precision: torch.dtype = torch.float32
+    hints: Hints | None = None
+    joining: ImageSet | None = None  # validation images, which are scored and then trained on for the last stretch
 
     @property
     def batch_size(self) -> int:
@@ -60,12 +69,23 @@ class Trainer:
         trained = network
         if self.recipe.auxiliary_weight:
             trained = WithAuxiliaryHead(network, size, self.images.classes)
+        pupil = Pupil.of(trained, size, self.hints)
+        trained = trained if pupil is None else pupil
+        late = self
+        if self.joining is not None:
+            late = replace(self, images=sum([self.joining] * _CATCHING_UP, start=self.images))
         droppers = [layer for layer in network.modules() if isinstance(layer, DropsPaths)]
 
         def advance(optimiser: Optimiser, position: Position) -> Tensor:
             for layer in droppers:
                 layer.drop_rate = self.recipe.drop_path * position.progress
-            return self.step(trained, optimiser, *self.batch(position.step, size))
+            if self.joining is not None and position.progress >= _JOINING and position.held_out is None:
+                calibrate_norms(network, self.images, size, self.device, trained_norms(network))
+                position.held_out = validate(network, self.joining, size, self.device)
+                _start_training_mode(trained)
+            source = self if position.held_out is None else late
+            further = None if pupil is None else partial(pupil.loss, source.chosen(position.step).rows)
+            return self.step(trained, optimiser, *source.batch(position.step, size), further)
 
         position = self.fit(trained, advance, length, checkpoint, description)
         for layer in droppers:
@@ -78,6 +98,8 @@ class Trainer:
             precision=str(self.precision).removeprefix("torch."),
             augmentation=list(self.augmentation),
             losses=position.mean_losses(),
+            teacher=self.hints.teacher if self.hints and pupil else None,
+            held_out=position.held_out,
         )
 
     def fit(
@@ -94,33 +116,40 @@ class Trainer:
     def epochs(self, position: Position) -> float:
         return position.step * self.batch_size / len(self.images)
 
-    def batch(self, step: int, size: int) -> tuple[Tensor, Tensor]:
-        """It depends on the seed and the step alone, so a resumed training sees what an unbroken one does."""
+    def chosen(self, step: int) -> ImageSet:
+        """A batch depends on the seed and the step alone, so a resumed training sees what an unbroken one does."""
         count, first = len(self.images), step * self.batch_size
         epoch, offset = divmod(first, count)
         indices = _order(self.seed, epoch, count)[offset : offset + self.batch_size]
         if len(indices) < self.batch_size:
             indices = np.concatenate([indices, _order(self.seed, epoch + 1, count)[: self.batch_size - len(indices)]])
-        chosen, rng = self.images[indices], np.random.default_rng([self.seed, 1, step])
+        return self.images[indices]
+
+    def batch(self, step: int, size: int) -> tuple[Tensor, Tensor]:
+        chosen, rng = self.chosen(step), np.random.default_rng([self.seed, 1, step])
         images = make_batch(chosen, size, self.augmentation, rng)
         return images.to(self.device), torch.from_numpy(chosen.labels).to(self.device)
 
     def loss(self, network: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
         criterion = partial(F.cross_entropy, target=labels, label_smoothing=self.recipe.label_smoothing)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
-            if not isinstance(network, WithAuxiliaryHead):
-                return criterion(network(images))
-            main, auxiliary = map(criterion, network(images))
+            if not isinstance(logits := network(images), tuple):
+                return criterion(logits)
+            main, auxiliary = map(criterion, logits)
             return main + self.recipe.auxiliary_weight * auxiliary
 
-    def backpropagate(self, network: nn.Module, images: Tensor, labels: Tensor, share: float = 1) -> Tensor:
+    def backpropagate(
+        self, network: nn.Module, images: Tensor, labels: Tensor, share: float = 1, further: FurtherLoss = None
+    ) -> Tensor:
         loss = self.loss(network, images, labels)
         if loss.requires_grad:  # a sampled network may have no weights
-            (share * loss).backward()
+            (share * loss + (further() if further else 0)).backward()
         return loss.detach()
 
-    def step(self, network: nn.Module, optimiser: Optimiser, images: Tensor, labels: Tensor) -> Tensor:
-        loss = self.backpropagate(network, images, labels)
+    def step(
+        self, network: nn.Module, optimiser: Optimiser, images: Tensor, labels: Tensor, further: FurtherLoss = None
+    ) -> Tensor:
+        loss = self.backpropagate(network, images, labels, further=further)
         optimiser.step()
         optimiser.zero_grad()
         return loss
@@ -164,7 +193,7 @@ class Trainer:
                 update(position.progress, detail)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
 

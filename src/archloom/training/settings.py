@@ -25,4 +25,6 @@ class TrainingSettings(Value):
     drop_path: float | None = Field(default=None, ge=0, lt=1)
     auxiliary_weight: float | None = Field(default=None, ge=0)
     augmentation: tuple[Augmentation, ...] | None = None
+    teacher: str | Literal[False] | None = None
+    use_validation: bool | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"

@@ -8,12 +8,13 @@ from functools import cached_property
 from torch import nn
 
 from archloom.cost.budget import Cost
+from archloom.cost.choices import WORK
 from archloom.cost.measure import yardstick_ms
 from archloom.errors import ArchloomError
 from archloom.methods.assemble.scorer import Scorer
-from archloom.methods.assemble.search import Search, survey_order
+from archloom.methods.assemble.search import Search, largest_whole, survey_order
 from archloom.methods.assemble.settings import AssembleSettings
-from archloom.methods.assemble.space import WORK, Route, Space
+from archloom.methods.assemble.space import Route, Space
 from archloom.methods.assemble.zoo import load_zoo, unit_tables
 from archloom.methods.contract import Method, Proposal, Proposals, Task
 from archloom.networks.architecture import Architecture
@@ -25,7 +26,7 @@ from archloom.training.device import keeping_freed_memory
 from archloom.training.evaluation import calibrate_norms
 from archloom.training.recipes import FINE_TUNING
 
-_SIZES = (32, 48, 64, 80, 96, 128, 160, 192, 224)
+_SIZES = (32, 48, 64, 80, 96, 112, 128, 160, 192, 224)
 _MOST_ENLARGEMENT = 4
 _FEWEST_PROBE_IMAGES, _MOST_PROBE_IMAGES = 384, 1536
 _PROBE_IMAGES_PER_CLASS = 20
@@ -75,19 +76,31 @@ class BlockAssembly(Method):
         return self.space.cost(self.space.smallest())
 
     def largest_stock_models(self) -> list[Proposal]:
-        longest = sorted(survey_order(self.space), key=lambda route: route.size)
-        whole = {route.last.donor: route for route in longest if self.space.output_shape(route).layout == "vector"}
-        return [Proposal(self.describe(route), None, self.space.cost(route)) for route in whole.values()]
+        return [self._proposal(route, None) for route in largest_whole(self.space)]
+
+    def deepest(self) -> Route:
+        """The truncation with the most units that fits."""
+        return max([self.space.smallest(), *survey_order(self.space)], key=lambda route: (route.last.stop, route.size))
 
     def propose(self, checkpoint: Checkpoint | None = None) -> Proposals:
         task, space, scorer = self.task, self.space, self.scorer
+        seconds = task.search_seconds and max(0.1, task.deadline(self.name, task.search_seconds) - task.clock.seconds)
         with keeping_freed_memory(), progress_bar("Searching") as update:
-            search = Search(space, scorer, task.seed, task.search_seconds, self.settings.passes, update)
+
+            def on_progress(fraction: float, detail: str) -> None:
+                update(fraction, detail)
+                if checkpoint:
+                    checkpoint.journal_if_due()
+
+            known = task.remember("assembly_scores", dict[str, float])
+            search = Search(space, scorer, task.seed, seconds, self.settings.passes, on_progress, known)
             search.run()
         scorer.forget_outputs()
-        routes = _varied_first(search.ranked())[:_PROPOSALS]
+        ranked = search.ranked()
+        truncated = [route for route in ranked if len(route.blocks) == 1 and not space.is_whole(route)]
+        leading = [*ranked[:1], *truncated[:1], *_varied_first(ranked)[:_PROPOSALS]]
         # Should every estimate prove too low, the pipeline can still fall back on the cheapest network.
-        routes = list(dict.fromkeys([*routes, space.smallest()]))
+        routes = dict.fromkeys([*leading, *filter(space.is_whole, ranked), *largest_whole(space), space.smallest()])
         record = {
             "zoo": [{"name": name, "licence": donor.record.licence} for name, donor in self.donors.items()],
             "probe_images": len(scorer.images),
@@ -97,7 +110,10 @@ class BlockAssembly(Method):
                 donor: row.astype(float).round(4).tolist() for donor, row in search.router.partition().items()
             },
         }
-        return Proposals([Proposal(self.describe(r), search.scores.get(r), space.cost(r)) for r in routes], record)
+        return Proposals([self._proposal(route, search.scores.get(route)) for route in routes], record)
+
+    def _proposal(self, route: Route, score: float | None) -> Proposal:
+        return Proposal(self.describe(route), score, self.space.cost(route), stock=self.space.is_whole(route))
 
     def describe(self, route: Route) -> Assembly:
         names = dict.fromkeys(block.donor for block in route.blocks)

@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from archloom.methods.assemble.space import MACS, WORK, Route, Space
+from archloom.cost.choices import MACS, WORK
+from archloom.methods.assemble.space import Route, Space
 
 _TEMPERATURE = 0.3  # in standard deviations of the scores seen
 _PRIOR = 1.0  # the pull towards zero, worth about this many scored assemblies

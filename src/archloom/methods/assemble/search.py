@@ -15,6 +15,7 @@ from archloom.methods.assemble.space import Route, Space
 _SURVEY_SHARE = 0.4
 _DRAWS, _CHOSEN = 150, 2  # in each round
 _LEADERS = 8
+_STOCK_MODELS = 3  # are scored first
 _MOST_ENDINGS = 6  # scored in one pass
 
 
@@ -27,7 +28,10 @@ class Search:
         seconds: float | None,
         passes: int,
         on_progress: Callable[[float, str], None] = lambda fraction, detail: None,
+        known: dict[str, float] | None = None,
     ) -> None:
+        """`known` collects the scores. The search is seeded, so one that is given them again retraces its steps."""
+        self._known = {} if known is None else known
         self.space, self.scorer, self.rng = space, scorer, np.random.default_rng(seed)
         self.router = Router(space)
         self.scores: dict[Route, float] = {}
@@ -45,6 +49,9 @@ class Search:
 
     def run(self) -> None:
         stitching = self.space.max_blocks > 1
+        if self._seconds is not None:  # a timed one takes another way, so it starts from all that is known
+            earlier = {Route.from_key(key): score for key, score in self._known.items()}
+            self.scores |= {route: score for route, score in earlier.items() if self.space.holds(route)}
         self.survey(_SURVEY_SHARE if stitching else 1)
         while stitching and self.spent < 1:
             self.router.learn(self.scores)
@@ -56,7 +63,7 @@ class Search:
                     self.score(route)
 
     def survey(self, share: float = _SURVEY_SHARE) -> None:
-        for route in survey_order(self.space):
+        for route in dict.fromkeys([*largest_whole(self.space)[:_STOCK_MODELS], *survey_order(self.space)]):
             if self.scores and self.spent >= share:
                 return
             self.score(route)
@@ -66,7 +73,10 @@ class Search:
         endings = [ending for ending in self.space.endings(route) if ending not in self.scores]
         nearest = sorted(endings, key=lambda ending: abs(ending.last.stop - route.last.stop))[:_MOST_ENDINGS]
         if routes := [ending for ending in endings if ending in nearest]:
-            self.scores.update(zip(routes, self.scorer.scores(routes), strict=True))
+            keys = [each.key for each in routes]
+            if not all(key in self._known for key in keys):
+                self._known.update(zip(keys, self.scorer.scores(routes), strict=True))
+            self.scores |= {each: self._known[each.key] for each in routes}
             self.passes += 1
             self._on_progress(self.spent, f"{len(self.scores)} scored, best {max(self.scores.values()):.3f}")
 
@@ -86,6 +96,12 @@ class Search:
         size = sizes[np.clip(sizes.index(leader.size) + self.rng.choice([-1, 0, 0, 1]), 0, len(sizes) - 1)]
         front = Route(size, leader.blocks[: self.rng.integers(len(leader.blocks)) + 1])
         return front if self.space.joins(front) else None
+
+
+def largest_whole(space: Space) -> list[Route]:
+    """Each donor that fits whole, at its largest size. Those that reach the largest size come first."""
+    by_size = sorted(filter(space.is_whole, survey_order(space)), key=lambda route: route.size)
+    return sorted({route.last.donor: route for route in by_size}.values(), key=lambda route: -route.size)
 
 
 def survey_order(space: Space) -> list[Route]:

@@ -1,6 +1,6 @@
 """The assemblies that a zoo and a budget allow, with their estimated costs."""
 
-import math
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -8,13 +8,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from archloom.cost.budget import LATENCY_MARGIN, Budget, Cost
+from archloom.cost.budget import Budget, Cost
+from archloom.cost.choices import LATENCY, MACS, PARAMS, WORK, limits
 from archloom.methods.assemble.zoo import UnitTable
 from archloom.networks.assembly import Block
 from archloom.networks.stitch import Shape, Stitch
-
-# Columns of a cost vector.
-PARAMS, MACS, LATENCY, WORK = range(4)
 
 _LEAST_REDUCTION = 8  # features of a finer grid see too little of the image to classify it
 
@@ -31,6 +29,15 @@ class Route:
     @property
     def last(self) -> Block:
         return self.blocks[-1]
+
+    @property
+    def key(self) -> str:
+        return json.dumps([self.size, *((block.donor, block.start, block.stop) for block in self.blocks)])
+
+    @classmethod
+    def from_key(cls, key: str) -> "Route":
+        size, *blocks = json.loads(key)
+        return cls(size, tuple(Block(*block) for block in blocks))
 
     def stopping_at(self, stop: int) -> "Route":
         return Route(self.size, (*self.blocks[:-1], Block(self.last.donor, self.last.start, stop)))
@@ -59,10 +66,7 @@ class Space:
             (stem.last.donor, stem.size): _running_totals(self._table(stem), yardstick_ms) for stem in self.stems
         }
         self._entries = cache(self._find_entries)
-        latency = None if budget.latency_ms is None else budget.latency_ms * LATENCY_MARGIN
-        self.limits = np.array(
-            [math.inf if each is None else each for each in (budget.params, budget.macs, latency, None)]
-        )
+        self.limits = limits(budget)
         # Training time is no hard limit: however short it is, the cheapest networks stay in.
         self.limits[WORK] = max(affordable_work, 1.5 * self.cost_vector(self.smallest())[WORK])
 
@@ -71,6 +75,9 @@ class Space:
 
     def output_shape(self, route: Route) -> Shape:
         return self._table(route).shapes[route.last.stop - 1]
+
+    def is_whole(self, route: Route) -> bool:
+        return len(route.blocks) == 1 and route.last.stop == self.unit_count(route.last.donor)
 
     def cost_vector(self, route: Route) -> np.ndarray:
         return self._costs_by_stop(route)[route.last.stop]
@@ -116,9 +123,12 @@ class Space:
         stops = [ending.last.stop for ending in self.endings(route)]
         return route.stopping_at(_pick(rng, stops, cuts[route.last.donor])) if stops else None
 
+    def holds(self, route: Route) -> bool:
+        return all(route.size in self.tables.get(block.donor, ()) for block in route.blocks)
+
     def joins(self, route: Route) -> bool:
         """Whether each block exists at the route's size and can follow the one before."""
-        return all(route.size in self.tables[block.donor] for block in route.blocks) and all(
+        return self.holds(route) and all(
             rear.start in self._entries(rear.donor, route.size, self._shape_at(route, front.donor, front.stop).side)
             for front, rear in pairwise(route.blocks)
         )

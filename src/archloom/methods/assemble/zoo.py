@@ -12,22 +12,24 @@ from torch import nn
 from archloom.cost.measure import Counts, count_layer, tables_folder, time_units
 from archloom.errors import ArchloomError
 from archloom.methods.contract import Task
-from archloom.networks.donors import Donor, load_donor
+from archloom.networks.donors import Donor, UnreachableWeightsError, load_donor
 from archloom.networks.stitch import Shape
 from archloom.nn.layers import Normalise
-from archloom.progress import progress_bar
+from archloom.progress import progress_bar, say
 from archloom.storage import Document, Value, digest
 
 # Each donor joins the default zoo once the budget allows this many MACs; below that, only its first units would fit.
-_DEFAULT_ZOO = {
+DEFAULT_ZOO = {
     "mobilenetv3_large_100.ra_in1k": 0,
     "mobilenetv3_small_100.lamb_in1k": 0,
     "mobilenetv4_conv_small.e2400_r224_in1k": 0,
+    "mobilenetv2_100.ra_in1k": 0,
     "efficientnet_b0.ra_in1k": 0,
     "vit_tiny_patch16_224.augreg_in21k_ft_in1k": 150e6,
     "resnet18.a1_in1k": 300e6,
     "convnext_tiny.in12k_ft_in1k": 500e6,
 }
+DEFAULT_TEACHER = "convnext_tiny.in12k_ft_in1k"
 _MACS_PER_MS, _MACS_PER_PARAMETER = 40e6, 200  # generous, as they only decide which donors are worth loading
 
 
@@ -47,7 +49,16 @@ def load_zoo(names: Iterable[str] | None, task: Task) -> dict[str, Donor]:
     budget = task.budget
     limits = ((budget.macs, 1), (budget.latency_ms, _MACS_PER_MS), (budget.params, _MACS_PER_PARAMETER))
     allowed = min([task.affordable_work, *(limit * in_macs for limit, in_macs in limits if limit is not None)])
-    zoo = load_zoo((name for name, least in _DEFAULT_ZOO.items() if least <= allowed), task)
+    zoo, unreachable = dict[str, Donor](), dict[str, UnreachableWeightsError]()
+    for name in (name for name, least in DEFAULT_ZOO.items() if least <= allowed):
+        try:
+            zoo |= load_zoo([name], task)
+        except UnreachableWeightsError as error:
+            unreachable[name] = error
+    if not zoo:
+        raise unreachable.popitem()[1]
+    if unreachable:
+        say(f"Going on without {', '.join(unreachable)}, which cannot be downloaded.")
     if task.size is not None:
         for name in list(zoo):
             try:
@@ -62,7 +73,7 @@ def unit_tables(donor: Donor, sizes: list[int], task: Task) -> dict[int, UnitTab
     timed = task.budget.latency_ms is not None
     machine = (platform.node(), platform.machine(), os.cpu_count(), onnxruntime.__version__, timm.__version__)
     path = tables_folder() / f"{donor.record.model}-{digest(repr(machine).encode())}.json"
-    tables = _StoredTables.read(path).by_size if path.exists() else {}
+    tables = stored.by_size if (stored := _StoredTables.cached(path)) else {}
     missing = [size for size in sizes if size not in tables or (timed and tables[size].latency is None)]
     if missing:
         with task.clock.paused(), progress_bar(f"Measuring {donor.record.model} (first use only)") as update:

@@ -83,7 +83,7 @@ class MixPath(Method):
     def propose(self, checkpoint: Checkpoint | None = None) -> Proposals:
         self._task.search_left()  # starts the search's clock
         record = self._record or self.train_supernet(checkpoint)
-        if self._storage.path and not self._storage.path.is_file():
+        if self._storage.path and self._stored != self._storage.path:
             self.supernet.save(self._storage.path, record)
         region, measured = self.region, self._search(checkpoint)
         scores = {selection: score.likelihood for selection, score in measured.items()}
@@ -138,15 +138,14 @@ class MixPath(Method):
         scorer = Scorer(self.supernet, calibration, held_out, task.device)
         journalled = task.remember("scores", dict[str, Score])
         scorer.scores |= {tuple(map(tuple, json.loads(key))): Score(*score) for key, score in journalled.items()}
-        seconds, saved = task.search_left(_SEARCHING_SHARE), task.clock.seconds
+        seconds = task.search_left(_SEARCHING_SHARE)
         most = settings.evaluations or (_UNTIMED_EVALUATIONS if seconds is None else _MOST_EVALUATIONS)
         strategy = nsga2 if settings.strategy == "nsga2" else random_search
         with scorer.running(), progress_bar("Searching the supernet") as update:
             for selection, _ in itertools.islice(strategy(self.region, scorer.score, task.seed), most):
                 journalled[json.dumps(selection)] = scorer.scores[selection]
-                if checkpoint and task.clock.seconds - saved > checkpoint.interval_seconds:
-                    checkpoint.after_saving()
-                    saved = task.clock.seconds
+                if checkpoint:
+                    checkpoint.journal_if_due()
                 left = task.search_left(_SEARCHING_SHARE)
                 if left is not None and left <= 0:
                     break

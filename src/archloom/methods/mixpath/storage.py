@@ -7,7 +7,7 @@ from typing import Any
 from archloom.errors import ArchloomError
 from archloom.methods.mixpath.settings import MixPathSettings
 from archloom.methods.own import OwnNetwork
-from archloom.networks.weights import read_tensors
+from archloom.networks.weights import is_whole, read_tensors
 from archloom.nn.choice import NormKey
 from archloom.storage import Document
 
@@ -37,7 +37,7 @@ class Storage:
     earlier: Path | None = None  # another run's
 
     def trained(self) -> Path | None:
-        return self.path if self.path and self.path.is_file() else self.earlier
+        return self.path if self.path and is_whole(self.path) else self.earlier
 
     def refuse_a_misfit(self, size: int | None, settings: MixPathSettings, space: str | OwnNetwork) -> None:
         if self.earlier is None or self.trained() != self.earlier:

@@ -97,19 +97,19 @@ class Darts(CellArchitecture):
 
     @model_validator(mode="after")
     def _width_suits_the_groups(self) -> Self:
-        if self._genes.reduction is None and 2 * self.width % _FIXED_GROUPS:
+        if self.genes.reduction is None and 2 * self.width % _FIXED_GROUPS:
             raise ValueError(f"the fixed reduction cell needs a width that {_FIXED_GROUPS // 2} divides")
         return self
 
     @property
-    def _genes(self) -> Genotype:
+    def genes(self) -> Genotype:
         return Genotype.parse(self.genotype)
 
     def build(self) -> nn.Module:
-        return DartsNetwork(self, self._genes, affine=True).eval()
+        return DartsNetwork(self, self.genes, affine=True).eval()
 
     def supernet(self, affine: bool = False) -> nn.Module:
-        return DartsNetwork(self, Genotype(_SEARCHED, self._genes.reduction and _SEARCHED), affine)
+        return DartsNetwork(self, Genotype(_SEARCHED, self.genes.reduction and _SEARCHED), affine)
 
     def deciding(self, decisions: Decisions) -> Self:
         def cell(kind: str) -> CellGenes:
@@ -119,12 +119,12 @@ class Darts(CellArchitecture):
 
             return CellGenes.of(tuple(map(edges, _SEARCHED.outputs)))
 
-        return self.replace(genotype=str(Genotype(cell("normal"), self._genes.reduction and cell("reduce"))))
+        return self.replace(genotype=str(Genotype(cell("normal"), self.genes.reduction and cell("reduce"))))
 
     def describe(self) -> str:
         def tally(cell: CellGenes | None) -> str:
             counts = Counter(edge.operation for edges in (cell.nodes if cell else ()) for edge in edges)
             return ", ".join(f"{count} {operation}" for operation, count in counts.most_common()) or "fixed"
 
-        cells = f"normal: {tally(self._genes.normal)}; reduction: {tally(self._genes.reduction)}"
+        cells = f"normal: {tally(self.genes.normal)}; reduction: {tally(self.genes.reduction)}"
         return f"DARTS cells ({cells}), {self._describe_skeleton()}"

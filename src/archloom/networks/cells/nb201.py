@@ -36,8 +36,12 @@ class Nb201(CellArchitecture):
     def _standard_form(cls, text: str) -> str:
         return _write(_parse(text))
 
+    @property
+    def nodes(self) -> Nodes:
+        return _parse(self.cell)
+
     def build(self) -> nn.Module:
-        return self._network(_parse(self.cell), affine=True).eval()
+        return self._network(self.nodes, affine=True).eval()
 
     def supernet(self, affine: bool = False) -> nn.Module:
         return self._network(all_edges(1, _NODES, NB201_OPERATIONS), affine)

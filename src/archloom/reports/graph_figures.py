@@ -9,7 +9,7 @@ from matplotlib import patches
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from archloom.report.drawing import drawing
+from archloom.reports.drawing import drawing
 from archloom.storage import replacing
 from archloom.topology.analysis import Analysis, FamilyAnalysis, fitted_values, pooled
 from archloom.topology.plane import Grid

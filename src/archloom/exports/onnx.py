@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from archloom.errors import ArchloomError
-from archloom.export.folding import fold
-from archloom.inference.images import RESIZE_RULE
+from archloom.exports.folding import fold
+from archloom.inference.images import FULL_WHITE, resize_rule
 from archloom.inference.predictor import Predictor
 from archloom.inference.session import INPUT, OUTPUT
 from archloom.storage import FORMAT
@@ -43,18 +43,29 @@ def to_onnx(network: nn.Module, size: int) -> bytes:
     return file.getvalue()
 
 
-def export_classifier(network: nn.Module, classes: Sequence[str], images: Tensor) -> bytes:
+def export_classifier(network: nn.Module, classes: Sequence[str], images: Tensor, white: int = FULL_WHITE) -> bytes:
     """A self-describing file that gives the network's answers on `images`, alone and in a batch."""
     size = images.shape[-1]
-    graph = onnx.load_from_string(to_onnx(network, size))
-    graph.producer_name = "archloom"
-    described = {"format": FORMAT, "classes": list(classes), "size": size, "resize": RESIZE_RULE}
-    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in described.items()})
-    model = graph.SerializeToString()
-
+    model = with_metadata(to_onnx(network, size), **describing(classes, size, white))
     if error := mismatch(network.cpu().eval(), Predictor(model), images):
         raise ArchloomError(f"The ONNX export differs from the trained network by {error:.3g} in a logit.")
     return model
+
+
+def example_images(size: int) -> Tensor:
+    return torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
+
+
+def describing(classes: Sequence[str], size: int, white: int) -> dict[str, object]:
+    return {"format": FORMAT, "classes": list(classes), "size": size, "resize": resize_rule(white)}
+
+
+def with_metadata(model: bytes, **entries: object) -> bytes:
+    graph = onnx.load_from_string(model)
+    graph.producer_name = "archloom"
+    earlier = {entry.key: entry.value for entry in graph.metadata_props}
+    onnx.helper.set_model_props(graph, earlier | {key: json.dumps(value) for key, value in entries.items()})
+    return graph.SerializeToString()
 
 
 @torch.no_grad()

@@ -6,10 +6,26 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 
-from archloom.report.drawing import as_svg, drawing
+from archloom.reports.drawing import as_svg, drawing, shortened
 
 Figures = Iterator[tuple[str, str]]
 _MOST_CHOICES = 40
+
+
+def assemble(record: dict[str, Any]) -> Figures:
+    partition = record.get("partition", {})
+    if not any(np.ptp(chances[1:]) for chances in partition.values()):
+        return  # nothing was stitched, so nothing was learned
+    with drawing(9.6, 0.7 + 0.3 * len(partition), layout=None) as figure:
+        below = 0.45 / figure.get_figheight()
+        axes = figure.add_axes((0.2, below, 0.78, 0.98 - below))
+        for row, chances in enumerate(partition.values()):
+            axes.scatter(range(len(chances)), [row] * len(chances), 2000 * np.array(chances), "C0", linewidths=0)
+        axes.set_yticks(range(len(partition)), [shortened(name.split("/")[-1].split(".")[0]) for name in partition])
+        axes.set(xlabel="cut before this unit", ylim=(len(partition) - 0.4, -0.6))
+        axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        effort = f"{record['scored']} networks were scored on {record['probe_images']} images without training."
+        yield f"{effort} The larger a dot, the more the search learned to favour a cut there.", as_svg(figure)
 
 
 def gdas(record: dict[str, Any]) -> Figures:
@@ -42,7 +58,7 @@ def mixpath(record: dict[str, Any]) -> Figures:
             front.scatter([each["macs"] / 1e6 for each in points], [each["likelihood"] for each in points], 12, colour)
         front.set(xlabel="million MACs", ylabel="likelihood with inherited weights")
         spread.hist([each["accuracy"] for each in scored[: record["random_draws"]]], color="0.6")
-        spread.set(xlabel="accuracy of random sub-networks", ylabel="networks")
+        spread.set(xlabel="accuracy of the first, random draws", ylabel="networks")
         curve.plot(
             np.linspace(0, record["supernet"]["epochs"], len(record["supernet"]["losses"])),
             record["supernet"]["losses"],
@@ -76,4 +92,6 @@ def relational(record: dict[str, Any]) -> Figures:
             yield "The graphs that were trained side by side. The small ones were dropped at half time.", as_svg(figure)
 
 
-VIEWS: dict[str, Callable[[dict[str, Any]], Figures]] = {"gdas": gdas, "mixpath": mixpath, "relational": relational}
+VIEWS: dict[str, Callable[[dict[str, Any]], Figures]] = {
+    view.__name__: view for view in (assemble, gdas, mixpath, relational)
+}

@@ -1,0 +1,82 @@
+"""Class folders in a zip or tar archive. Nothing is extracted by name, so no member can choose where it lands."""
+
+import lzma
+import posixpath
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from archloom.data.folders import label_by_folder
+from archloom.data.listing import Entry, printable
+from archloom.data.packs import Pack, refuse_a_bomb
+from archloom.errors import ArchloomError
+from archloom.inference.images import is_clutter, is_image_name
+
+_LARGEST_MEMBER = 1 << 30
+_UTF8_FLAG = 0x800
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
+
+Name = tuple[str, ...]
+Members = Iterator[tuple[Name, bytes | Name]]  # the content, or the member that a link points to
+
+
+def fill_from_archive(archive: Path, pack: Pack) -> tuple[list[Entry], list[str]]:
+    spans: dict[Name, tuple[int, int]] = {}
+    links: dict[Name, Name] = {}
+    try:
+        for name, content in _zip_members(archive) if archive.suffix.lower() == ".zip" else _tar_members(archive):
+            if isinstance(content, bytes):
+                spans[name] = pack.add(content)
+            else:
+                links[name] = content
+    except _DAMAGE as error:
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise ArchloomError(f"Cannot unpack {archive}: {reason}. Fetch it again, or unpack it yourself.") from None
+    # A link that leads out of the archive becomes an empty file, and so is reported as unreadable.
+    spans |= {name: spans.get(target, (0, 0)) for name, target in links.items()}
+    entries, notes = label_by_folder(archive, sorted(spans))
+    return [entry._replace(span=spans[tuple(entry.path.split("/"))]) for entry in entries], notes
+
+
+def _parts(name: str) -> Name:
+    return tuple(part for part in printable(name.replace("\\", "/")).split("/") if part not in ("", ".", ".."))
+
+
+def _is_wanted(archive: Path, name: Name, size: int) -> bool:
+    wanted = bool(name) and is_image_name(name[-1]) and not any(map(is_clutter, name))
+    if wanted and size > _LARGEST_MEMBER:
+        raise ArchloomError(f"{'/'.join(name)} in {archive} unpacks to over 1 GB, which is too much for one image.")
+    return wanted
+
+
+def _zip_members(archive: Path) -> Members:
+    with zipfile.ZipFile(archive) as opened:
+        refuse_a_bomb(archive, sum(member.file_size for member in opened.infolist()))
+        for member in opened.infolist():
+            text = member.filename
+            if not member.flag_bits & _UTF8_FLAG:  # macOS writes UTF-8 without saying so
+                with suppress(UnicodeError):
+                    text = text.encode("cp437").decode()
+            if not member.is_dir() and _is_wanted(archive, name := _parts(text), member.file_size):
+                yield name, opened.read(member)
+
+
+def _tar_members(archive: Path) -> Members:
+    with tarfile.open(archive, encoding="utf-8") as opened:
+        unpacked = 0
+        for member in opened:
+            refuse_a_bomb(archive, unpacked := unpacked + member.size)
+            if not _is_wanted(archive, name := _parts(member.name), member.size):
+                continue
+            if member.issym() or member.islnk():
+                base = posixpath.dirname(member.name) if member.issym() else ""
+                yield name, _parts(posixpath.normpath(posixpath.join(base, member.linkname)))
+            elif member.isfile() and (file := opened.extractfile(member)):
+                yield name, file.read()
+        # The library takes a cut between two members for the end, which a whole archive marks with zeros.
+        opened.fileobj.seek(opened.offset)
+        if opened.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise EOFError("it is cut off")

@@ -1,0 +1,50 @@
+"""What every kind of data is read into: a list of image files with labels."""
+
+import os
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from archloom.inference.images import ImageFile, Packed
+
+Part = Literal["train", "validation", "test"]
+
+PART_NAMES: dict[str, Part] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+class Entry(NamedTuple):
+    path: str  # below the root, or the image's name in a pack
+    label: str
+    part: Part
+    group: str = ""  # images of one group stay on one side of a split
+    span: tuple[int, int] | None = None  # start and length in a pack
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path  # a folder, or a pack
+    entries: list[Entry]
+    notes: list[str] = field(default_factory=list)
+
+    def file(self, entry: Entry) -> ImageFile:
+        return self.root / entry.path if entry.span is None else Packed(entry.path, self.root, *entry.span)
+
+
+def class_name(label: object) -> str:
+    return unicodedata.normalize("NFC", printable(str(label)))
+
+
+def printable(name: str) -> str:
+    """A file name may hold bytes that are not text, which JSON cannot store."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def names(items: Iterable[str], most: int = 5) -> str:
+    ordered = sorted(items)
+    return ", ".join(map(repr, ordered[:most])) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")

@@ -1,0 +1,74 @@
+"""Images that are not files of their own are copied once into a pack: one file that holds their bytes end to end."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from archloom.data.listing import Entry, Listing
+from archloom.errors import ArchloomError
+from archloom.storage import FORMAT, Document, cache_folder, digest
+
+MOST_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, 1 << 30
+
+
+class Pack:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.content = file, hashlib.sha256()
+
+    def add(self, image: bytes) -> tuple[int, int]:
+        """Returns the image's span."""
+        self.content.update(image)
+        return self._file.tell(), self._file.write(image)
+
+
+Fill = Callable[[Pack], tuple[list[Entry], list[str]]]  # gives entries and notes
+
+
+class _Contents(Document):
+    version: str
+    entries: list[Entry]
+    notes: list[str]
+
+
+def packed(fill: Fill, name: str | None = None, version: str = "") -> Listing:
+    """A pack with a name is filled again only when its version changes. One without is known by its content."""
+    import filelock  # it imports asyncio, which `predict` should not wait for
+
+    folder = cache_folder(f"packs-{FORMAT}")
+    if name is None:
+        return _write(fill, folder, None)
+    path = folder / digest(os.fsencode(name))
+    index = path.with_suffix(".json")
+    with filelock.FileLock(path.with_suffix(".lock")):
+        contents = _Contents.cached(index) if path.exists() else None
+        if contents and contents.version == version:
+            return Listing(path, contents.entries, contents.notes)
+        index.unlink(missing_ok=True)
+        listing = _write(fill, folder, path)
+        _Contents(version=version, entries=listing.entries, notes=listing.notes).write(index)
+    return listing
+
+
+def _write(fill: Fill, folder: Path, path: Path | None) -> Listing:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        draft = Path(scratch) / "pack"
+        with draft.open("wb") as file:
+            entries, notes = fill(pack := Pack(file))
+            file.flush()
+            os.fsync(file.fileno())
+        target = path or folder / pack.content.hexdigest()[:20]
+        if path or not target.exists():  # an untouched pack keeps its decoded images
+            shutil.move(draft, target)
+    return Listing(target, entries, notes)
+
+
+def refuse_a_bomb(archive: Path, unpacked_bytes: int) -> None:
+    if unpacked_bytes > max(ALWAYS_ALLOWED_BYTES, MOST_EXPANSION * archive.stat().st_size):
+        raise ArchloomError(
+            f"{archive} unpacks to more than {MOST_EXPANSION} times its size, which images do not. "
+            "If you trust it, unpack it yourself."
+        )

@@ -1,0 +1,80 @@
+"""Parquet files in the Hugging Face layout: a column of images as bytes and path, and a column of labels."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+
+from archloom.data.listing import PART_NAMES, Entry, Part, class_name, names, printable
+from archloom.data.packs import Pack
+from archloom.errors import ArchloomError
+
+_LABEL_COLUMNS = ("label", "labels", "fine_label", "class")
+_ROWS_AT_ONCE = 256
+
+
+def fill_from_parquet(root: Path, files: Sequence[Path], pack: Pack) -> tuple[list[Entry], list[str]]:
+    parts = {file: _part(file.relative_to(root)) for file in files}
+    if len(files) == 1 or not any(parts.values()):
+        parts = dict.fromkeys(files, "train")
+    entries, notes = [], []
+    for file, part in parts.items():
+        name = printable(file.relative_to(root).as_posix())
+        if part is None:
+            notes.append(f"Left out {name}: its name says neither train, val nor test.")
+            continue
+        try:
+            found, unlabelled = _read(file, name, part, pack)
+        except pyarrow.ArrowException as error:
+            raise ArchloomError(f"Cannot read {file} as Parquet: {str(error).rstrip('.')}.") from None
+        entries += found
+        notes += [f"Left out {unlabelled} images in {name} that have no label."] if unlabelled else []
+    return entries, notes
+
+
+def _part(path: Path) -> Part | None:
+    words = re.findall("[a-z]+", path.as_posix().lower())
+    return next((PART_NAMES[word] for word in reversed(words) if word in PART_NAMES), None)
+
+
+def _read(file: Path, name: str, part: Part, pack: Pack) -> tuple[list[Entry], int]:
+    table = pyarrow.parquet.ParquetFile(file)
+    schema = table.schema_arrow
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    named = {column: each["names"] for column, each in features.items() if isinstance(each, dict) and "names" in each}
+    images = [each.name for each in schema if _holds_images(each.type)]
+    labels = [column for column in _LABEL_COLUMNS if column in schema.names][:1] or list(named)
+    if len(images) != 1 or len(labels) != 1 or pyarrow.types.is_nested(schema.field(labels[0]).type):
+        raise ArchloomError(
+            f"{file} needs one column of images and one named label, with one class a row. "
+            f"It has {names(schema.names, 10)}."
+        )
+    entries, classes = [], named.get(labels[0])
+    batches = table.iter_batches(_ROWS_AT_ONCE, columns=[*images, *labels, *{"group"} & set(schema.names)])
+    for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
+        label = row[labels[0]]
+        if classes and isinstance(label, int):
+            label = classes[label] if 0 <= label < len(classes) else None  # -1 hides a test label
+        if label is not None:
+            span, group = pack.add(_content(row[images[0]], file.parent)), row.get("group")
+            entries.append(
+                Entry(f"{name}[{number}]", class_name(label), part, "" if group is None else str(group), span)
+            )
+    return entries, table.metadata.num_rows - len(entries)
+
+
+def _holds_images(kind: Any) -> bool:
+    is_bytes = pyarrow.types.is_binary(kind) or pyarrow.types.is_large_binary(kind)
+    return is_bytes or (pyarrow.types.is_struct(kind) and kind.get_field_index("bytes") >= 0)
+
+
+def _content(cell: Any, folder: Path) -> bytes:
+    """Empty where the image is missing, so that it is reported with the other unreadable ones."""
+    if not isinstance(cell, dict):
+        return cell or b""
+    beside = folder / (cell.get("path") or "")
+    return cell["bytes"] or (beside.read_bytes() if beside.is_file() else b"")

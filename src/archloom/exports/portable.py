@@ -1,0 +1,26 @@
+"""Export with torch.export, for runtimes that start from PyTorch's own graph."""
+
+import copy
+import io
+import json
+from collections.abc import Mapping
+
+import torch
+from torch import nn
+
+from archloom.errors import ArchloomError
+from archloom.exports.folding import fold
+
+
+def to_pt2(network: nn.Module, size: int, metadata: Mapping[str, object]) -> bytes:
+    """For any batch size. The metadata goes along as the extra file metadata.json."""
+    network, file = fold(copy.deepcopy(network).cpu().eval()), io.BytesIO()
+    try:
+        program = torch.export.export(
+            network, (torch.zeros(2, 3, size, size),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
+        )
+    except RuntimeError as error:
+        raise ArchloomError(f"torch.export cannot trace this network: {str(error).splitlines()[0]}") from error
+    program.example_inputs = None  # they would be pickled
+    torch.export.save(program, file, extra_files={"metadata.json": json.dumps(metadata)})
+    return file.getvalue()

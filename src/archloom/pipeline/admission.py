@@ -1,0 +1,57 @@
+"""Choosing the finalists: the first proposals whose exported files really fit."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from archloom.cost.budget import LATENCY_MARGIN, Cost
+from archloom.cost.measure import measure_cost
+from archloom.errors import ArchloomError
+from archloom.pipeline.finalists import Finalists
+from archloom.runs.result import Candidate
+
+_SPARE_MEASUREMENTS = 4
+
+
+class Admission:
+    def __init__(self, finalists: Finalists) -> None:
+        self._finalists, self._budget = finalists, finalists.setup.task.budget
+        self.costs: dict[int, Cost] = {}  # of those admitted
+        self._last_failure = ""
+
+    def choose(self) -> tuple[int, ...]:
+        """Each method and the stock models get a place, where the race has room; the first method gets the rest."""
+        setup, candidates = self._finalists.setup, self._finalists.ledger.journal.candidates
+        lanes: dict[tuple[str, bool], list[Candidate]] = {}
+        for candidate in candidates:
+            lanes.setdefault((candidate.method, candidate.stock), []).append(candidate)
+        queues = {key: self._fitting(lane) for key, lane in lanes.items()}
+        first = next((each for queue in queues.values() for each in queue), None)
+        if first is None:
+            raise ArchloomError(f"No network fits once exported: the last has {self._last_failure}. Raise the limit.")
+        seconds_an_image = setup.task.throughput.training_seconds(self.costs[first.id].work, 1)
+        wanted, own = setup.plan.finalists(seconds_an_image), (first.method, first.stock)
+        others = [queue for key, queue in queues.items() if key != own]
+        rest = [queue for (_, is_stock), queue in queues.items() if not is_stock] or [queues[own]]
+        for queue in [*others, *(queue for queue in rest for _ in range(wanted))]:
+            if len(self.costs) < wanted:
+                next(queue, None)
+        return tuple(self.costs)
+
+    def _fitting(self, lane: Sequence[Candidate]) -> Iterator[Candidate]:
+        underestimate, failures, limit = 1.0, 0, self._budget.latency_ms or math.inf
+        for candidate in lane:
+            is_tired = failures >= _SPARE_MEASUREMENTS
+            if self.costs and (is_tired or candidate.fallback):
+                return
+            if is_tired and (candidate.latency_ms or 0) * underestimate > limit and candidate is not lane[-1]:
+                continue
+            cost = measure_cost(self._finalists.network(candidate), candidate.size)
+            failure = " and ".join(self._budget.exceeded_by(cost, LATENCY_MARGIN)) or None
+            self._finalists.ledger.update(candidate.id, **cost.limited(), measured=True, failure=failure)
+            if failure:
+                self._finalists.forget(candidate)
+                underestimate, failures = (cost.latency_ms or 1) / (candidate.latency_ms or 1), failures + 1
+                self._last_failure = failure
+            else:
+                self.costs[candidate.id] = cost
+                yield candidate

@@ -1,0 +1,89 @@
+"""Successive halving among the finalists, and then the winner's training with the time that is left."""
+
+import math
+from dataclasses import replace
+
+from archloom.cost.measure import measure_cost
+from archloom.pipeline.estimates import closing_seconds
+from archloom.pipeline.finalists import Finalists, MemoryExhaustedError
+from archloom.progress import say
+from archloom.runs.clock import Length
+from archloom.runs.result import FINAL, Candidate, heat_name
+from archloom.training.hints import Hints
+from archloom.training.loop import TrainingError
+
+_HOPELESS = 1.3  # times the leader's validation loss
+_ATTEMPTS, _GENTLER, _SMALLER_BATCH = 3, 0.2, 4
+_LEAST_JOINING_SHARE = 0.05  # of the training images; fewer validation images would add nothing
+
+
+def race(finalists: Finalists) -> None:
+    ledger = finalists.ledger
+    for round_ in range(ledger.journal.rounds):
+        if len(ledger.journal.fields) <= round_:
+            ledger.record(fields=(*ledger.journal.fields, _field(finalists, round_)))
+        field = ledger.journal.fields[round_]
+        if len(field) == 1:
+            return
+        for place, number in enumerate(field, 1):
+            candidate = ledger.journal.candidates[number]
+            if len(candidate.race) <= round_ and not candidate.failure:
+                _heat(finalists, candidate, f"Round {round_ + 1}, {place} of {len(field)}", len(field))
+
+
+def _field(finalists: Finalists, round_: int) -> tuple[int, ...]:
+    entrants = finalists.ledger.journal.finalists
+    if round_ == 0:
+        return entrants
+    ahead = finalists.standings()[: math.ceil(len(entrants) / 2**round_)]
+    return tuple(
+        each.id for each in ahead if (each.validation_loss or 0) <= _HOPELESS * (ahead[0].validation_loss or 0)
+    )
+
+
+def _heat(finalists: Finalists, candidate: Candidate, description: str, entrants: int) -> None:
+    task, ledger, stage = finalists.setup.task, finalists.ledger, heat_name(candidate.id, len(candidate.race))
+    try:
+        finalists.augmentation(candidate)  # before the heat's clock starts
+        planned = finalists.setup.plan.heat(ledger.journal.rounds, entrants)
+        allowed = task.remember(f"heats of round {len(candidate.race)}", lambda: planned.seconds)
+        seconds = None if allowed is None else task.deadline(stage, allowed) - task.clock.seconds
+        finalists.train(candidate, stage, replace(planned, seconds=seconds), description)
+    except TrainingError as error:
+        finalists.forget(candidate)
+        ledger.update(candidate.id, failure=str(error))
+        say(f"{description}: dropped {candidate.description}. {error}")
+        return
+    found = finalists.validate(candidate)
+    figures = {"validation_accuracy": found.accuracy, "validation_loss": found.loss, "sharpness": found.sharpness}
+    ledger.update(candidate.id, race=(*candidate.race, found.accuracy), **figures)
+    say(f"{description}: {found.accuracy:.1%} on validation images with {candidate.description}")
+
+
+def train_winner(finalists: Finalists, hints: Hints | None) -> None:
+    setup, ledger, winner = finalists.setup, finalists.ledger, finalists.standings()[0]
+    cost = measure_cost(finalists.network(winner), winner.size, timed=False)
+    finalists.augmentation(winner)  # before the time left is read
+    closing = closing_seconds(setup.dataset, replace(cost, latency_ms=winner.latency_ms), setup.task.throughput)
+    recipe, validation = finalists.recipe(winner), setup.dataset.validation
+    joins = recipe.use_validation and len(validation) >= _LEAST_JOINING_SHARE * len(setup.task.images)
+    failures: list[bool] = setup.task.remember("final attempts that ran out of memory", list)
+    while len(failures) < _ATTEMPTS:
+        attempt = recipe.replace(
+            learning_rate=recipe.learning_rate * _GENTLER ** failures.count(False),
+            batch_size=max(2, recipe.batch_size // _SMALLER_BATCH ** failures.count(True)),
+        )
+        try:
+            length = setup.plan.final(closing)
+            finalists.train(winner, FINAL, length, "Training", attempt, hints, validation if joins else None)
+            break
+        except TrainingError as error:
+            say(f"{str(error).split('.')[0]}; going back to the weights from before it.")
+            finalists.forget(winner)
+            ledger.folder.checkpoint(FINAL).unlink(missing_ok=True)
+            failures.append(isinstance(error, MemoryExhaustedError))
+            ledger.record()
+    else:
+        finalists.train(winner, FINAL, Length(seconds=0), "Training")
+    if not ledger.journal.trainings[FINAL].epochs:
+        say("The network is delivered without its final training. A new run with more --time should do better.")

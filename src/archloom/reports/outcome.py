@@ -1,0 +1,106 @@
+"""Figures of what came of a run: the candidates, the trainings and the errors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+
+from archloom.inference.metrics import Figures
+from archloom.progress import count
+from archloom.reports.drawing import as_svg, drawing, shortened
+from archloom.runs.result import Candidate, Result
+
+_COSTS = {"latency_ms": "latency, ms", "macs": "MACs", "params": "parameters"}
+_MOST_CLASSES, _MOST_NUMBERED = 40, 14
+
+
+def tradeoffs(result: Result) -> str | None:
+    """A row for what was measured and a row for what was only estimated, as the two are on different scales."""
+    rows = {
+        "measured:\naccuracy after a short training": [(each, each.race[0]) for each in result.candidates if each.race],
+        "estimated:\nthe method's score": [(each, each.score) for each in result.candidates if each.score is not None],
+    }
+    if not (known := {name: row for name, row in rows.items() if row}):
+        return None
+    with drawing(9.6, 0.4 + 2.3 * len(known), layout=None) as figure:
+        grid = figure.subplots(len(known), len(_COSTS), sharey="row", sharex="col", squeeze=False)
+        figure.subplots_adjust(0.1, 0.5 / figure.get_figheight(), 0.99, 1 - 0.4 / figure.get_figheight(), 0.06, 0.1)
+        for panels, (name, row) in zip(grid, known.items(), strict=True):
+            for axes, cost in zip(panels, _COSTS, strict=True):
+                _scatter(axes, row, cost, result, filled=name.startswith("measured"))
+            panels[0].set_ylabel(name)
+            panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+        for axes, (cost, label) in zip(grid[-1], _COSTS.items(), strict=True):
+            axes.set(xlabel=label, xlim=(0, None))
+            axes.xaxis.set_major_locator(MaxNLocator(5))
+            axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _, c=cost: f"{x:g}" if c == "latency_ms" else count(x)))
+        entries = {line.get_label(): line for axes in grid.flat[::-1] for line in axes.lines}
+        figure.legend(entries.values(), list(map(str, entries)), loc="upper center", ncols=5)
+        return as_svg(figure)
+
+
+def _scatter(axes: Axes, row: Sequence[tuple[Candidate, float]], cost: str, result: Result, filled: bool) -> None:
+    points = sorted(
+        ((getattr(each, cost), value, each) for each, value in row if getattr(each, cost)), key=lambda p: p[:2]
+    )
+    best = np.maximum.accumulate([value for _, value, _ in points] or [0])
+    if points:
+        axes.step([at for at, _, _ in points], best, where="post", color="0.7", linewidth=1, label="front")
+    kinds = (
+        ("candidate", "o", 5, "0.45", [p for p in points if not p[2].stock]),
+        ("stock model", "s", 7, "C1", [p for p in points if p[2].stock]),
+        ("winner", "*", 14, "C0", [p for p in points if p[2].id == result.winner]),
+    )
+    for label, marker, size, colour, members in kinds:
+        if members:
+            across, up, _ = zip(*members, strict=True)
+            axes.plot(across, up, marker, ms=size, color=colour, mfc=colour if filled else "none", label=label)
+    if limit := result.request["budget"][cost]:
+        axes.axvline(limit, color="C3", linestyle=":", label="limit")
+
+
+def learning_curves(result: Result) -> str | None:
+    if result.training is None or not result.training.losses:
+        return None
+    raced = [each for each in result.candidates if each.race]
+    with drawing(9.6, 2.6, layout=None) as figure:
+        final, *race = figure.subplots(1, 1 + bool(raced), squeeze=False)[0]
+        figure.subplots_adjust(0.07, 0.18, 0.98, 0.9, 0.22)
+        losses = result.training.losses
+        final.plot(np.linspace(0, result.training.epochs, len(losses) + 1)[1:], losses)
+        final.set(title="The winner's training", xlabel="epoch", ylabel="training loss")
+        for each in raced:
+            colour = "C0" if each.id == result.winner else "C1" if each.stock else "0.55"
+            race[0].plot(range(1, len(each.race) + 1), each.race, "o-", color=colour)
+            race[0].annotate(f" #{each.id}", (len(each.race), each.race[-1]), (4, -3), textcoords="offset points")
+        for axes in race:
+            axes.set(title="The race", xlabel="round", ylabel="validation accuracy", xmargin=0.2)
+            axes.set_xticks(range(1, max(len(each.race) for each in raced) + 1))
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        return as_svg(figure)
+
+
+def confusion(test: Figures) -> str | None:
+    """Of many classes, those with the most mistakes."""
+    wrong = {name: sum(each.mistaken_for.values()) for name, each in test.per_class.items()}
+    if not any(wrong.values()):
+        return None
+    shown = sorted(sorted(wrong, key=lambda name: -wrong[name])[:_MOST_CLASSES])
+    counts = np.array([[test.per_class[truth].mistaken_for.get(name, 0) for name in shown] for truth in shown])
+    images = np.array([test.per_class[name].images for name in shown])
+    np.fill_diagonal(counts, images - [wrong[name] for name in shown])
+    labels, side = list(map(shortened, shown)), min(7.5, 2 + 0.35 * len(shown))
+    margin = 0.4 + 0.07 * max(map(len, labels))
+    with drawing(side + margin, side + margin, layout=None) as figure:
+        axes = figure.add_axes((margin / (side + margin),) * 2 + (0.98 * side / (side + margin),) * 2)
+        # The root keeps a few mistakes visible beside a full diagonal.
+        shares = np.sqrt(counts / images.clip(1)[:, None])
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+        for truth, answer in np.argwhere(counts) if len(shown) <= _MOST_NUMBERED else ():
+            colour = "white" if shares[truth, answer] > 0.6 else "black"
+            axes.text(answer, truth, str(counts[truth, answer]), ha="center", va="center", color=colour)
+        axes.set_xticks(range(len(shown)), labels, rotation=90)
+        axes.set_yticks(range(len(shown)), labels)
+        axes.set(xlabel="answer", ylabel="true class")
+        return as_svg(figure)

@@ -1,0 +1,43 @@
+"""report.html: one file that opens offline."""
+
+import shlex
+from pathlib import Path
+
+import jinja2
+
+from archloom.networks.families import as_architecture
+from archloom.progress import count
+from archloom.reports import outcome
+from archloom.reports.diagrams import diagram
+from archloom.reports.searches import VIEWS
+from archloom.runs.folder import RunFolder
+from archloom.runs.result import Mistakes, Result
+from archloom.storage import write_bytes
+
+_MOST_SKIPPED = 200
+
+
+def write_report(result: Result, folder: RunFolder) -> Path:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("archloom.reports", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters["count"] = lambda number: "–" if number is None else count(number)
+    templates.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
+    templates.filters["ms"] = lambda ms: "–" if ms is None else f"{ms:.3g} ms"
+    templates.filters["seconds"] = lambda seconds: "–" if seconds is None else f"{seconds:,.0f} s"
+    records = {result.method: result.search, **result.other_searches}
+    name = folder.path.resolve().name
+    page = templates.get_template("page.html").render(
+        result=result,
+        run_in_shell=shlex.quote(name),
+        run_in_python=repr(name),
+        most_skipped=_MOST_SKIPPED,
+        diagram=diagram(as_architecture(result.architecture)),
+        tradeoffs=outcome.tradeoffs(result),
+        curves=outcome.learning_curves(result),
+        confusion=result.test and outcome.confusion(result.test),
+        mistakes=Mistakes.read(folder.mistakes).most_confident if folder.mistakes.exists() else [],
+        searches={method: list(VIEWS[method](record)) for method, record in records.items() if method in VIEWS},
+    )
+    write_bytes(folder.report, page.encode(errors="backslashreplace"))
+    return folder.report

@@ -1,0 +1,55 @@
+"""Distillation: while it learns the labels, a network also learns to predict a larger model's features.
+
+The features are computed once, on unaltered images. They say far more about an image than its label does.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from archloom.nn.layers import last_to_run
+
+_WEIGHT = 6  # of the mean squared error on standardised features, beside the cross-entropy
+_VARIANCE_FLOOR = 1e-8
+
+
+@dataclass(frozen=True)
+class Hints:
+    teacher: str
+    places: Tensor  # for each row of the image store, its row in `features`, or -1
+    features: Tensor
+
+    @classmethod
+    def of(cls, teacher: str, rows: np.ndarray, features: Tensor, stored_images: int) -> "Hints":
+        places, features = torch.full((stored_images,), -1), features.float()
+        places[rows] = torch.arange(len(rows))
+        standardised = (features - features.mean(0)) * (features.var(0) + _VARIANCE_FLOOR).rsqrt()
+        return cls(teacher, places, standardised.half())
+
+
+class Pupil(nn.ModuleList):
+    """A network, and a linear layer on what its classifier reads that exists during training only."""
+
+    def __init__(self, network: nn.Module, classifier: nn.Linear, hints: Hints) -> None:
+        super().__init__([network, nn.Linear(classifier.in_features, hints.features.shape[1])])
+        nn.init.normal_(self[1].get_parameter("weight"), std=0.02)
+        self._hints, self._classifier = hints, [classifier]  # in a list, or it would be a child twice
+        self._read: list[Tensor] = []
+
+    @classmethod
+    def of(cls, network: nn.Module, size: int, hints: Hints | None) -> "Pupil | None":
+        classifier = last_to_run(network, size, nn.Linear) if hints else None
+        return cls(network, classifier, hints) if hints and isinstance(classifier, nn.Linear) else None
+
+    def forward(self, images: Tensor) -> Tensor:
+        with self._classifier[0].register_forward_pre_hook(lambda _, inputs: self._read.append(inputs[0])):
+            return self[0](images)
+
+    def loss(self, rows: np.ndarray) -> Tensor:
+        """For the batch that has just passed, over the images that have hints."""
+        places, predicted = self._hints.places[rows], self[1](self._read[-1].float().flatten(1))
+        self._read.clear()
+        wanted, known = (each.to(predicted.device) for each in (self._hints.features[places], places >= 0))
+        return _WEIGHT * ((predicted - wanted).square().mean(1) * known).sum() / known.sum().clamp(min=1)

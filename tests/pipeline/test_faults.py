@@ -1,0 +1,144 @@
+import errno
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from safetensors import safe_open
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+import archloom
+from archloom import ArchloomError, Budget
+from archloom.methods.assemble.scorer import Scorer
+from archloom.runs.result import Result
+from archloom.training.loop import Trainer
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+LIMIT = Budget(params="60k")
+
+# Each process is forked from one that has imported everything, and dies just before a file would be put in place.
+KILLED_AGAIN_AND_AGAIN = """
+import json, os, pathlib, signal, sys
+import archloom, archloom.pipeline.steps
+from archloom.training.checkpoints import Checkpoint
+
+replace, start = pathlib.Path.replace, Checkpoint.__init__
+Checkpoint.__init__ = lambda self, *given: start(self, *given, interval_seconds=0)
+data, out, options, lives = sys.argv[1], sys.argv[2], json.loads(sys.argv[3]), json.loads(sys.argv[4])
+for writes in lives:
+    if os.fork() == 0:
+        def replace_or_die(draft, target):
+            global writes
+            if out in str(target) and (writes := writes - 1) == 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return replace(draft, target)
+
+        pathlib.Path.replace = replace_or_die
+        archloom.search(data, out=out, budget=archloom.Budget(macs="1M"), **options)
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def weights(run):
+    return load_file(run / "model.safetensors")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.parametrize("method", ["assemble", "gdas", "mixpath", "relational"])
+def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(stripes, quick, tmp_path, method):
+    options = {**quick, "method": method, "epochs": 3, "gdas": {"search_size": 16}, "mixpath": {"evaluations": 4}}
+    lives = [8, 19, 18, 11]
+    arguments = [stripes, tmp_path / "broken", json.dumps(options), json.dumps(lives)]
+    killed = subprocess.run([sys.executable, "-c", KILLED_AGAIN_AND_AGAIN, *arguments], capture_output=True, text=True)
+    assert killed.stdout.split() == [str(-signal.SIGKILL)] * len(lives), killed.stderr
+    for name in ("broken", "whole"):
+        archloom.search(stripes, out=tmp_path / name, budget=Budget(macs="1M"), **options)
+    assert_close(weights(tmp_path / "broken"), weights(tmp_path / "whole"), rtol=0, atol=0)
+    assert not list((tmp_path / "broken").rglob("*.draft"))
+
+
+def failing_at(monkeypatch, owner, name, call, error):
+    original, calls = getattr(owner, name), []
+
+    def sometimes(*arguments, **options):
+        if calls.append(arguments) or len(calls) == call:
+            raise error
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, sometimes)
+    return calls
+
+
+def test_an_interrupted_assembly_search_keeps_its_scores(stripes, quick, finished_run, tmp_path, monkeypatch):
+    calls = failing_at(monkeypatch, Scorer, "scores", 6, KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        archloom.search(stripes, out=tmp_path, budget=LIMIT, **quick)
+    result = archloom.search(stripes, out=tmp_path, budget=LIMIT, **quick)
+    assert (result.search, len(calls)) == (Result.read(finished_run / "result.json").search, 9)
+
+
+def test_ctrl_c_leaves_the_best_model_so_far_and_says_how_to_go_on(stripes, zoo, tmp_path):
+    command = [sys.executable, "-m", "archloom", "train", zoo[1], stripes, "--out", tmp_path, "--size", "32"]
+    with subprocess.Popen([*command, "--time", "1h"], stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("Augmentation"))
+        time.sleep(3)
+        process.send_signal(signal.SIGINT)
+        said = process.stderr.read()
+    assert (process.returncode, "The same command resumes" in said, "Traceback" in said) == (130, True, False)
+    assert archloom.evaluate(tmp_path, stripes).unseen_accuracy > 0.7
+    assert not (tmp_path / "result.json").exists()
+
+
+@pytest.mark.parametrize("write", [3, 12, 40])
+def test_a_full_disk_loses_nothing(stripes, quick, finished_run, tmp_path, monkeypatch, write):
+    failing_at(monkeypatch, Path, "write_bytes", write, OSError(errno.ENOSPC, "No space left on device"))
+    with pytest.raises(ArchloomError, match="Make room"):
+        archloom.search(stripes, out=tmp_path, budget=LIMIT, **quick)
+    archloom.search(stripes, out=tmp_path, budget=LIMIT, **quick)
+    assert_close(weights(tmp_path), weights(finished_run), rtol=0, atol=0)
+
+
+def test_a_finalist_and_then_the_winner_run_out_of_memory(stripes, quick, tmp_path, monkeypatch):
+    train, batches = Trainer.train, []
+
+    def hungry(self, network, size, length, checkpoint, description):
+        batches.append(self.recipe.batch_size)
+        if len(batches) == 1 or (description == "Training" and batches[-1] == batches[0]):
+            raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 99 bytes")
+        return train(self, network, size, length, checkpoint, description)
+
+    monkeypatch.setattr(Trainer, "train", hungry)
+    result = archloom.search(stripes, out=tmp_path, **quick)
+    assert "out of memory" in result.candidates[0].failure
+    assert (batches[-1], result.training.epochs >= 6) == (batches[0] // 4, True)
+
+
+def resume_the_stored_run(stripes, run):
+    return archloom.search(stripes, out=run, space="cnn", budget=Budget(macs="300k"), epochs=8, size=16)
+
+
+def test_a_half_finished_run_of_format_1_goes_on_from_its_checkpoint(stripes, tmp_path):
+    run = shutil.copytree(FIXTURES / "unfinished-format-1", tmp_path / "run")
+    stored = json.loads((run / "work/journal.json").read_text())
+    result = resume_the_stored_run(stripes, run)
+    assert result.search == stored["search"]
+    assert [each.validation_loss for each in result.candidates] == [
+        each["validation_loss"] for each in stored["candidates"]
+    ]
+    checkpoint = safe_open(FIXTURES / "unfinished-format-1/work/checkpoint-final.safetensors", "pt")
+    total, steps = next(iter(json.loads(checkpoint.metadata()["position"])["losses"].values()))
+    assert result.training.losses[0] == round(total / steps, 4)
+
+
+def test_torn_checkpoints_and_weights_are_passed_over(stripes, tmp_path, capsys):
+    run = shutil.copytree(FIXTURES / "unfinished-format-1", tmp_path / "run")
+    for file in run.glob("work/*.safetensors"):
+        file.write_bytes(file.read_bytes()[:-9])
+    assert resume_the_stored_run(stripes, run).training.epochs >= 8
+    assert capsys.readouterr().err.count("damaged") == 2
