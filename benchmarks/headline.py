@@ -12,21 +12,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import archloom
 from archloom.data.batches import FLIPS
 from archloom.data.dataset import Dataset, read_dataset
 from archloom.methods.assemble.zoo import DEFAULT_ZOO
 from archloom.runs.result import Result
+from archloom.storage import digest
 from archloom.training.invariance import harmless_augmentations
 from benchmarks import stock
-from benchmarks.easy import CPU
+from benchmarks.easy import CPU, our_precision
 from benchmarks.store import kept, results_folder
 from benchmarks.tables import required
 
 _SECONDS = 180
 _LIMITS = (0.5, 2.0)
-_DRAWS = 10_000
+_DRAWS = 4000
 
 
 def _labelled(dataset: Dataset, data: Path, part: str) -> stock.Labelled:
@@ -42,7 +44,7 @@ def rival(data: Path, limit_ms: float) -> dict[str, Any]:
     judge = stock.Pick(next(iter(DEFAULT_ZOO)), 96).build(classes)
     flips = harmless_augmentations(judge, dataset.train.sample(512, 0), 96, CPU, FLIPS)
     train, validation, test = (_labelled(dataset, data, part) for part in ("train", "validation", "test"))
-    engineer = stock.Engineer(train, validation, classes, flips)
+    engineer = stock.Engineer(train, validation, classes, flips, our_precision(dataset.train) == torch.bfloat16)
     pick, tried = engineer.choose(list(stock.largest_that_fit(DEFAULT_ZOO, classes, limit_ms)))
     network, epochs = engineer.fine_tune(pick, seconds=_SECONDS)
     answers = engineer.logits(network, pick, test).argmax(1).tolist()
@@ -69,17 +71,16 @@ def ours(data: Path, limit_ms: float, out: Path) -> dict[str, Any]:
     }
 
 
-def resampled_errors(first: Sequence[bool], second: Sequence[bool], rng: np.random.Generator) -> np.ndarray:
-    """The error rates of both, for each of many draws of the test images that they share."""
-    kinds = np.bincount(2 * np.logical_not(first) + np.logical_not(second), minlength=4)
-    drawn = rng.multinomial(len(first), kinds / len(first), _DRAWS)
-    # Half an error keeps a ratio finite where one side makes none.
-    return np.stack([drawn[:, 2] + drawn[:, 3], drawn[:, 1] + drawn[:, 3]]).clip(0.5) / len(first)
+def resampled_errors(*answers: Sequence[bool]) -> np.ndarray:
+    """Each one's error rate in many draws of the test images. The draws are the same in every call for a data set."""
+    count = len(answers[0])
+    drawn = np.random.default_rng(count).multinomial(count, np.full(count, 1 / count), _DRAWS)
+    return (np.logical_not(answers) @ drawn.T).clip(0.5) / count  # half an error keeps a ratio finite
 
 
-def compare(our: dict[str, Any], their: dict[str, Any], rng: np.random.Generator) -> tuple[dict[str, Any], np.ndarray]:
+def compare(our: dict[str, Any], their: dict[str, Any]) -> tuple[dict[str, Any], np.ndarray]:
     errors = [max(0.5, side["right"].count(False)) for side in (our, their)]
-    drawn = resampled_errors(our["right"], their["right"], rng)
+    drawn = resampled_errors(our["right"], their["right"])
     sides = {
         name: {**{key: value for key, value in side.items() if key != "right"}, "accuracy": np.mean(side["right"])}
         for name, side in (("ours", our), ("rival", their))
@@ -96,6 +97,11 @@ def _print(name: str, row: dict[str, Any]) -> None:
         print(f"  {side:<6}{each['accuracy']:.2%} {each['latency_ms']:.2f} ms  {each['description']}", flush=True)
 
 
+def _version() -> str:
+    """Our own results are kept only for as long as the code stays the same."""
+    return digest(b"".join(map(Path.read_bytes, sorted(Path(archloom.__file__).parent.rglob("*.py")))))[:8]
+
+
 def data_sets(path: Path) -> list[Path]:
     """A folder is one of several sets if it holds folders that hold folders, and they are not parts."""
     inner = sorted(each for each in path.iterdir() if each.is_dir())
@@ -104,18 +110,20 @@ def data_sets(path: Path) -> list[Path]:
 
 
 def run(data: Path | None, only: str) -> dict[str, Any]:
-    sets, rng = data_sets(required(data)), np.random.default_rng(0)
+    sets = data_sets(required(data))
 
     def piece(side: str, images: Path, limit: float) -> dict[str, Any]:
         folder = results_folder("headline", images)
-        work = partial(rival, images, limit) if side == "rival" else partial(ours, images, limit, folder / f"{limit}ms")
-        return kept(folder, f"{side}-{limit}ms", work)
+        if side == "rival":
+            return kept(folder, f"rival-{limit}ms", partial(rival, images, limit))
+        name = f"ours-{_version()}-{limit}ms"
+        return kept(folder, name, partial(ours, images, limit, folder / name))
 
     if only in ("ours", "rival"):
         return {f"{each.name} {ms}": np.mean(piece(only, each, ms)["right"]) for each in sets for ms in _LIMITS}
     rows, ratios = {}, []
     for images, limit in itertools.product(sets, _LIMITS):
-        row, drawn = compare(piece("ours", images, limit), piece("rival", images, limit), rng)
+        row, drawn = compare(piece("ours", images, limit), piece("rival", images, limit))
         rows[f"{images.name} at {limit} ms"] = row
         ratios.append(drawn)
         _print(f"{images.name} at {limit} ms", row)
@@ -127,7 +135,7 @@ def run(data: Path | None, only: str) -> dict[str, Any]:
     for images in sets:
         their = piece("rival", images, most)
         for limit in (most / 4, most / 2):
-            row = cheaper[f"{images.name} at {limit} ms"] = compare(piece("ours", images, limit), their, rng)[0]
+            row = cheaper[f"{images.name} at {limit} ms"] = compare(piece("ours", images, limit), their)[0]
             _print(f"{images.name} at {limit} ms, against the rival at {most} ms", row)
             if row["error_ratio"] <= 1:
                 break

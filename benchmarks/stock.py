@@ -22,12 +22,13 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 from archloom.inference.session import INPUT, measure_latency
-from archloom.training.throughput import has_bfloat16
+from archloom.scores.ridge import best_sharpness
 
 _SIZES = range(32, 225, 16)
 _RATES = (1e-3, 3e-3)
 _HEAD_RATE = 10  # times the body's, as the head starts from zero
-_BATCH, _SHORT_STEPS, _CALIBRATION_BATCHES, _WARM_UP = 32, 60, 16, 0.1
+_BATCH, _SHORT_STEPS, _CALIBRATION_BATCHES, _WARM_UP = 32, 80, 16, 0.1
+_SHARPNESS = torch.logspace(-1, 2, 19)
 _MOST_VALIDATION_IMAGES = 1000
 _FLIPS = {
     "mirror": transforms.RandomHorizontalFlip(),
@@ -99,15 +100,16 @@ class Engineer:
     validation: Labelled
     classes: int
     flips: Collection[str]  # those that suit the images, which an engineer would see by looking at them
+    autocast: bool
 
     def choose(self, picks: Sequence[Pick]) -> tuple[Pick, dict[str, float]]:
-        """The model by short runs, and then its learning rate."""
+        """The model by short runs, and then its learning rate. The loss is that at the best temperature."""
         held_out = self.validation[:: math.ceil(len(self.validation) / _MOST_VALIDATION_IMAGES)]
         labels, losses = torch.tensor([label for _, label in held_out]), {}
 
         def try_out(pick: Pick) -> None:
             network, _ = self.fine_tune(pick, steps=_SHORT_STEPS)
-            losses[pick] = float(F.cross_entropy(self.logits(network, pick, held_out), labels).nan_to_num(math.inf))
+            losses[pick] = best_sharpness(self.logits(network, pick, held_out).nan_to_num(), labels, _SHARPNESS)[1]
 
         for pick in picks:
             try_out(pick)
@@ -125,8 +127,7 @@ class Engineer:
         optimiser = torch.optim.AdamW(groups, weight_decay=0.02, fused=True)
         crop = transforms.RandomResizedCrop(pick.size, scale=(0.6, 1), ratio=self._aspects())
         augmented = _Transformed(self.train, pick, [crop, *(_FLIPS[name] for name in self.flips)])
-        loader = DataLoader(augmented, _BATCH, shuffle=True, drop_last=True)
-        autocast = has_bfloat16(torch.device("cpu"))
+        loader = DataLoader(augmented, min(_BATCH, len(augmented)), shuffle=True, drop_last=True)
         started = time.monotonic()
         for step, (images, labels) in enumerate(itertools.chain.from_iterable(itertools.repeat(loader))):
             progress = max(step / steps, (time.monotonic() - started) / seconds)
@@ -135,7 +136,7 @@ class Engineer:
             falling = (1 + math.cos(math.pi * max(0, progress - _WARM_UP) / (1 - _WARM_UP))) / 2
             for group in optimiser.param_groups:
                 group["lr"] = group["peak"] * min(0.05 + progress / _WARM_UP, falling)
-            with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            with torch.autocast("cpu", torch.bfloat16, enabled=self.autocast):
                 logits = network(images.contiguous(memory_format=torch.channels_last))
             optimiser.zero_grad()
             F.cross_entropy(logits.float(), labels, label_smoothing=0.1).backward()

@@ -1,7 +1,9 @@
 """Classify a photo with an exported model, without archloom: python classify.py model.onnx photo.jpg"""
 
+import io
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -11,7 +13,7 @@ session = onnxruntime.InferenceSession(sys.argv[1])
 metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
 size = metadata["size"]
 
-image = Image.open(sys.argv[2])
+image = Image.open(io.BytesIO(Path(sys.argv[2]).read_bytes()))
 image.draft(None, (max(size, 256),) * 2)  # a large JPEG is decoded at a reduced scale, as in training
 image = ImageOps.exif_transpose(image)
 if image.mode.startswith("I"):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 class Evaluation(Figures):
     part: str  # "test" or "validation" if the data has that part, otherwise "all"
     skipped: list[str]
+    copies: int  # files that repeat another, and are not counted
     seen: int | None  # how many of the images the run trained or validated on; None for a bare ONNX file
     unseen_accuracy: float | None
 
@@ -117,24 +118,20 @@ class Model:
             raise ArchloomError(
                 f"The classes {names(unknown)} are in {source}, but the model knows {names(self.classes)}."
             )
-        answers = list(self._predictor.predict([path for path, _ in files]))
-        scored = [
-            (*file, each.label, each.confidence)
-            for file, each in zip(files, answers, strict=True)
-            if isinstance(each, Prediction)
-        ]
-        if not scored:
+        answers = list(self._predictor.predict([file for file, _ in files]))
+        read = [(*pair, each) for pair, each in zip(files, answers, strict=True) if isinstance(each, Prediction)]
+        if not read:
             raise ArchloomError(f"No image in {source} can be read. {answers[0] if answers else ''}")
-        _, truths, labels, confidences = zip(*scored, strict=True)
-        seen = self._seen_digests()
-        unseen = [
-            truth == label for path, truth, label, _ in scored if not seen or digest(path.read_bytes()) not in seen
-        ]
+        distinct = {(digest(file.read_bytes()), truth): answer for file, truth, answer in read}
+        truths, seen = [truth for _, truth in distinct], self._seen_digests()
+        labels, confidences = zip(*((each.label, each.confidence) for each in distinct.values()), strict=True)
+        unseen = [truth == answer.label for (content, truth), answer in distinct.items() if content not in seen]
         return Evaluation(
             **dict(compare_labels(self.classes, truths, labels, confidences)),
             part="all" if part == "train" else part,
             skipped=[printable(str(answer)) for answer in answers if isinstance(answer, ArchloomError)],
-            seen=len(scored) - len(unseen) if seen else None,
+            copies=len(read) - len(distinct),
+            seen=len(distinct) - len(unseen) if seen else None,
             unseen_accuracy=sum(unseen) / len(unseen) if seen and unseen else None,
         )
 

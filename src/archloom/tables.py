@@ -11,7 +11,7 @@ from pathlib import Path
 
 from archloom.errors import ArchloomError
 
-_COMMENT = r"^ *#+( .*)?$"  # with the space, so that #1 can be a name
+COMMENT = r"^ *#+( .*)?$"  # with the space, so that #1 can be a name
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ def as_number(text: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def read_rows(path: Path, ignoring: str = "") -> list[Row]:
-    """Without empty rows and # comments. Cells are parted by tabs, semicolons, commas or else spaces.
+def read_rows(path: Path, ignoring: str = COMMENT) -> list[Row]:
+    """Without empty rows. Cells are parted by tabs, semicolons, commas or else spaces.
 
     `ignoring` is a pattern for text to leave out.
     """
@@ -55,14 +55,22 @@ def read_rows(path: Path, ignoring: str = "") -> list[Row]:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise ArchloomError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    text = re.sub(f"{_COMMENT}|{ignoring}", "", unicodedata.normalize("NFC", text), flags=re.MULTILINE)
+    text = re.sub(ignoring, "", unicodedata.normalize("NFC", text), flags=re.MULTILINE)
     lines = [line for line in text.split("\n") if line.strip()]
-    delimiter = next((each for each in "\t;," if 2 * sum(each in line for line in lines) > len(lines)), " ")
+    # A mark that only some lines have, such as the rows and not the header, is text within a cell.
+    usage = {each: sum(each in line for line in lines) for each in "\t;,"}
+    usual = [each for each, used in usage.items() if 2 * used > len(lines)]
+    delimiter = max(usual, key=usage.__getitem__, default=" ")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [Row(path, reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise ArchloomError(f"Cannot read {path}, line {reader.line_num}: {error}.") from None
+    for row in rows:
+        swallowed = [line for cell in row.cells for line in cell.split("\n")[1:]]
+        if any(line.count(delimiter) >= max(1, len(row.cells) - 1) for line in swallowed):  # as many as a row has
+            opened = row.line - sum(cell.count("\n") for cell in row.cells)
+            raise ArchloomError(f"{path}, near line {opened}: a quotation mark is not closed.")
     return [row for row in rows if any(row.cells)]
 
 
@@ -87,11 +95,15 @@ def under_header(rows: Sequence[Row], required: Collection[str]) -> list[Row] | 
     return None
 
 
+def plain_spelling(name: str) -> str:
+    return re.sub(r"\.0*$", "", unicodedata.normalize("NFKC", name).casefold())
+
+
 def refuse_respellings(names: Mapping[str, Row]) -> None:
-    """Names that differ only in case, letter width or a full stop are more likely a slip than two things."""
+    """Names that differ only in case, letter width, a full stop or .0 are more likely a slip than two things."""
     spellings: dict[str, str] = {}
     for name, row in names.items():
-        first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        first = spellings.setdefault(plain_spelling(name), name)
         if first != name:
             raise row.refusal(f"{name!r} is also spelled {first!r}")
 

@@ -55,6 +55,7 @@ def test_predict_answers_or_complains_for_every_input(finished_run, stripes, tmp
 def test_evaluate_matches_classes_by_name(finished_run, stripes, tmp_path):
     shutil.copytree(stripes / "slanted", tmp_path / "test/slanted")
     shutil.copytree(stripes / "across", tmp_path / "train/across")
+    shutil.copy(stripes / "slanted/0.png", tmp_path / "test/slanted/copy.png")
     figures = json.loads(command("evaluate", finished_run / "model.onnx", tmp_path, "--json").stdout)
     assert (figures["images"], figures["part"], figures["per_class"]["down"]["images"]) == (60, "test", 0)
     assert figures["accuracy"] > 0.85

@@ -44,3 +44,8 @@ def test_shifts_are_windows_of_the_reflected_image():
 def test_a_sample_keeps_the_classes_in_proportion():
     images = image_set({**noise_images("a", 300), **noise_images("b", 100)})
     assert np.bincount(images.sample(40, seed=0).labels).tolist() == [30, 10]
+
+
+def test_rare_classes_are_repeated_and_common_ones_are_not():
+    images = image_set({**noise_images("a", 280), **noise_images("b", 16), **noise_images("c", 4)})
+    assert np.bincount(images.evened().labels).tolist() == [280, 16 * 2, 4 * 5]

@@ -147,3 +147,40 @@ def test_a_damaged_cache_is_made_again(tmp_path):
     for index in cache_folder("").glob("images-*/*/index.json"):
         index.write_text("{")
     assert read_dataset(tmp_path).split == expected
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (["seg_train/seg_train/a", "seg_train/seg_train/b", "seg_test/seg_test/a"], "look like parts"),
+        (["data/train/a", "data/train/b", "docs/figures"], "'data' holds parts"),
+        (["a", "b", "test"], "'test' could be a class or images without labels"),
+    ],
+)
+def test_parts_are_not_taken_for_classes(tmp_path, folders, message):
+    with pytest.raises(ArchloomError, match=message):
+        read_dataset(write_folder(tmp_path, noise_images(folders, 5)))
+
+
+def test_a_class_that_is_gone_or_spelled_twice_is_noted(tmp_path):
+    write_folder(tmp_path, noise_images(["cat", "cat.", "dog/deeper"], 5))
+    (tmp_path / "fox").symlink_to(tmp_path / "unmounted")
+    gone, twice = read_dataset(tmp_path).summary.notes
+    assert ("no image in fox" in gone, "'cat', 'cat.'" in twice) == (True, True)
+
+
+def test_the_split_does_not_depend_on_the_input_size(tmp_path):
+    write_folder(tmp_path, noise_images("ab", 10, size=300))
+    assert read_dataset(tmp_path).split == read_dataset(tmp_path, size=288).split
+
+
+def test_skipped_files_are_tried_again_and_cut_off_pixels_decoded_again(tmp_path, monkeypatch):
+    write_folder(tmp_path, noise_images("ab", 10))
+    Image.new("RGB", (8, 8)).save(tmp_path / "a/rare.webp")
+    with monkeypatch.context() as patched:
+        patched.setattr("archloom.inference.images._rarer_formats", list)
+        assert list(read_dataset(tmp_path).summary.skipped) == ["a/rare.webp"]
+    assert not read_dataset(tmp_path).summary.skipped
+    newest = max(cache_folder("").glob("images-*/*/pixels.npy"), key=lambda file: file.stat().st_mtime_ns)
+    newest.write_bytes(newest.read_bytes()[:-100])
+    assert len(read_dataset(tmp_path).train.store.pixels) == 21

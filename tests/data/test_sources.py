@@ -8,6 +8,7 @@ import struct
 import tarfile
 import unicodedata
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pyarrow
@@ -71,6 +72,7 @@ def table(folder, header="path,label", row="{path},{label}", **options):
         {"header": "label\tFile Name", "row": "{label}\t./{path}"},
         {"header": "Field trip 2026,,\n,,\n,filename,class", "row": '{at},"{path}", {label} \n,,'},
         {"header": ""},
+        {"header": "# of row,path,label,tags", "row": "{at},{path},{label},x;y"},
     ],
 )
 def test_a_table_as_people_save_it(folder, saved):
@@ -94,6 +96,8 @@ def test_a_table_from_windows_finds_files_from_macos(folder):
         ("path,label\n007/0.png,cat\n007/1.png,Cat", "line 3: 'Cat' is also spelled 'cat'"),
         ("path,label\n007/0.png,red,green", "line 2: this row has more cells"),
         ("file,image,label\n007/0.png,007/1.png,a", "file and image could each be the path"),
+        ('path,label,note\n007/0.png,a,"big\n007/1.png,b,\n007/2.png,b,', "line 2: a quotation mark is not closed"),
+        ("path,label\n007/0.png,1\n007/1.png,1.0", "'1.0' is also spelled '1'"),
         ("path,label\n0.png,a\n1.png,b", "line 2: 0.png is not in"),
     ],
 )
@@ -158,6 +162,16 @@ def test_a_cut_off_archive_is_refused(folder, tmp_path, kind):
         read_dataset(path)
 
 
+def test_a_tar_with_a_linked_class_and_one_with_a_wrong_checksum(folder, tmp_path):
+    (folder / "NA").rename(folder / "007" / "more")
+    (folder / "NA").symlink_to("007/more")
+    path = Path(shutil.make_archive(tmp_path / "all", "gztar", folder))
+    assert contents(path) == contents(folder)
+    path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+    with pytest.raises(ArchloomError, match="CRC"):
+        read_dataset(path)
+
+
 def test_an_archive_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(packs, "ALWAYS_ALLOWED_BYTES", 1000)
     with zipfile.ZipFile(tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -185,6 +199,13 @@ def test_parquet_in_shards_with_a_test_part_whose_labels_are_hidden(folder, tmp_
         contents(hub) == contents(folder) == contents(write_parquet(tmp_path / "a.parquet", folder, range(24), NUMBERS))
     )
     assert "2 images in data/test" in read_dataset(hub).summary.notes[0]
+
+
+def test_parquet_from_pandas_with_a_split_column_and_missing_labels(folder, tmp_path):
+    columns = {"image": [(folder / path).read_bytes() for path in PATHS], "Label": [*NUMBERS[:-1] * 1.0, np.nan]}
+    pyarrow.parquet.write_table(pyarrow.table({**columns, "split": ["train", "test"] * 12}), tmp_path / "a.parquet")
+    summary = read_dataset(tmp_path / "a.parquet").summary
+    assert (summary.classes, summary.test) == (["0", "1", "2"], 11)
 
 
 class Squares(torch.utils.data.Dataset):

@@ -1,4 +1,6 @@
+import contextlib
 import io
+import warnings
 
 import numpy as np
 import pillow_heif
@@ -109,3 +111,21 @@ def test_only_a_jpeg_may_exceed_pillow_s_limit_on_pixels(monkeypatch):
     claimed = photo.getvalue().replace(b"\x03\xe8\x03\xe8", b"\xff\x00\xff\x00", 1)
     with pytest.raises(UnreadableImageError, match="up to 400,000,000 pixels"):
         decode(io.BytesIO(claimed))
+
+
+@pytest.mark.parametrize("orientation", STORED)
+def test_a_grey_tiff_is_turned_once(orientation, tmp_path):
+    Image.fromarray(STORED[orientation][..., 0]).save(tmp_path / "scan.tif", tiffinfo={0x0112: orientation})
+    assert np.array_equal(np.asarray(decode(tmp_path / "scan.tif"))[..., 0], UPRIGHT[..., 0])
+
+
+def test_random_damage_is_never_more_than_an_unreadable_image():
+    exif, rng, read = Image.Exif(), np.random.default_rng(0), 0
+    exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0})
+    whole = np.frombuffer(saved(Image.fromarray(UPRIGHT), "JPEG", exif=exif).getvalue(), np.uint8)
+    for _ in range(300):
+        damaged = whole.copy()
+        damaged[rng.integers(30, 90)] = rng.integers(13)
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(UnreadableImageError):
+            read += sorted(decode(io.BytesIO(damaged.tobytes())).size) == [4, 6]
+    assert read > 290

@@ -108,6 +108,7 @@ def test_training_starts_from_another_run_s_weights_on_new_classes(finished_run,
     result = archloom.train(finished_run, data, out=tmp_path / "new", **options)
     assert (result.classes, result.test_accuracy > 0.9) == (["flat", "upright"], True)
     assert "that the earlier run was trained on" in result.data.notes[0]
+    assert archloom.evaluate(tmp_path / "new", data).seen == 240 - result.data.test
     before, after = (load_file(run / "model.safetensors") for run in (finished_run, tmp_path / "new"))
     name = next(name for name, each in before.items() if each.dim() == 4)
     assert_close(after[name], before[name])

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from safetensors import safe_open
@@ -109,7 +110,7 @@ def test_a_finalist_and_then_the_winner_run_out_of_memory(stripes, quick, tmp_pa
 
     def hungry(self, network, size, length, checkpoint, description):
         batches.append(self.recipe.batch_size)
-        if len(batches) == 1 or (description == "Training" and batches[-1] == batches[0]):
+        if description.startswith("Round 1, 1 of") or (description == "Training" and batches[-1] == batches[0]):
             raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 99 bytes")
         return train(self, network, size, length, checkpoint, description)
 
@@ -117,6 +118,14 @@ def test_a_finalist_and_then_the_winner_run_out_of_memory(stripes, quick, tmp_pa
     result = archloom.search(stripes, out=tmp_path, **quick)
     assert "out of memory" in result.candidates[0].failure
     assert (batches[-1], result.training.epochs >= 6) == (batches[0] // 4, True)
+
+
+def test_a_shortage_of_memory_that_passes_costs_nothing(stripes, quick, finished_run, tmp_path, monkeypatch):
+    with monkeypatch.context() as patched, pytest.raises(ArchloomError, match="out of memory"):  # noqa: PT012
+        patched.setattr(Trainer, "train", Mock(side_effect=MemoryError))
+        archloom.search(stripes, out=tmp_path, budget=LIMIT, **quick)
+    archloom.search(stripes, out=tmp_path, budget=LIMIT, **quick)
+    assert_close(weights(tmp_path), weights(finished_run), rtol=0, atol=0)
 
 
 def resume_the_stored_run(stripes, run):

@@ -113,6 +113,8 @@ def print_evaluation(evaluation: "Evaluation", as_json: bool) -> None:
     part = "" if evaluation.part == "all" else f" {evaluation.part}"
     print(f"Accuracy: {evaluation.accuracy:.2%} on {evaluation.images}{part} images", end="")
     print(f" (balanced: {evaluation.balanced_accuracy:.2%})")
+    if evaluation.copies:
+        print(f"{evaluation.copies} more files repeat one of those, and are not counted.")
     if evaluation.seen:
         rest = "" if evaluation.unseen_accuracy is None else f" On the others: {evaluation.unseen_accuracy:.2%}."
         print(f"The run trained or validated on {evaluation.seen} of them, which flatters that figure.{rest}")

@@ -1,5 +1,6 @@
 """Class folders in a zip or tar archive. Nothing is extracted by name, so no member can choose where it lands."""
 
+import gzip
 import lzma
 import posixpath
 import tarfile
@@ -16,8 +17,9 @@ from archloom.errors import ArchloomError
 from archloom.inference.images import is_clutter, is_image_name
 
 _LARGEST_MEMBER = 1 << 30
+_LONGEST_PADDING = 1 << 24
 _UTF8_FLAG = 0x800
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
 
 Name = tuple[str, ...]
 Members = Iterator[tuple[Name, bytes | Name]]  # the content, or the member that a link points to
@@ -32,11 +34,17 @@ def fill_from_archive(archive: Path, pack: Pack) -> tuple[list[Entry], list[str]
                 spans[name] = pack.add(content)
             else:
                 links[name] = content
-    except _DAMAGE as error:
+    except DAMAGE as error:
         reason = str(error).splitlines()[0].rstrip(":")
         raise ArchloomError(f"Cannot unpack {archive}: {reason}. Fetch it again, or unpack it yourself.") from None
-    # A link that leads out of the archive becomes an empty file, and so is reported as unreadable.
-    spans |= {name: spans.get(target, (0, 0)) for name, target in links.items()}
+    files = dict(spans)
+    for name, target in links.items():
+        if _is_wanted(archive, name, 0):  # one that leads out of the archive is empty, and so reported as unreadable
+            spans[name] = files.get(target, (0, 0))
+        elif target and not any(map(is_clutter, name)):
+            spans |= {
+                name + below[len(target) :]: span for below, span in files.items() if below[: len(target)] == target
+            }
     entries, notes = label_by_folder(archive, sorted(spans))
     return [entry._replace(span=spans[tuple(entry.path.split("/"))]) for entry in entries], notes
 
@@ -69,14 +77,14 @@ def _tar_members(archive: Path) -> Members:
         unpacked = 0
         for member in opened:
             refuse_a_bomb(archive, unpacked := unpacked + member.size)
-            if not _is_wanted(archive, name := _parts(member.name), member.size):
-                continue
+            name = _parts(member.name)
             if member.issym() or member.islnk():
                 base = posixpath.dirname(member.name) if member.issym() else ""
                 yield name, _parts(posixpath.normpath(posixpath.join(base, member.linkname)))
-            elif member.isfile() and (file := opened.extractfile(member)):
+            elif member.isfile() and _is_wanted(archive, name, member.size) and (file := opened.extractfile(member)):
                 yield name, file.read()
         # The library takes a cut between two members for the end, which a whole archive marks with zeros.
         opened.fileobj.seek(opened.offset)
         if opened.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it is cut off")
+        opened.fileobj.read(_LONGEST_PADDING)  # a compressed stream is checked when its end is reached

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from archloom.data.archives import DAMAGE
 from archloom.data.listing import PART_NAMES, Entry, class_name, names
 from archloom.data.packs import Pack, refuse_a_bomb
 from archloom.errors import ArchloomError
@@ -42,14 +43,16 @@ def fill_from_npz(path: Path, pack: Pack) -> tuple[list[Entry], list[str]]:
             wanted = [(part, x.format(part), y.format(part)) for part in PART_NAMES for x, y in _ARRAY_NAMES]
             wanted += [("train", "images", "labels"), ("train", "x", "y")]
             parts = {part: (stored[keys[x]], stored[keys[y]]) for part, x, y in wanted if x in keys and y in keys}
-    except (ValueError, zipfile.BadZipFile) as error:
+    except (ValueError, *DAMAGE) as error:
         raise ArchloomError(f"Cannot read {path}: {error}. Save plain arrays with numpy.savez.") from None
     if not parts:
         raise ArchloomError(
             f"{path} has the arrays {names(keys.values())}. It needs images and labels, or train_images, train_labels "
             "and so on for val and test."
         )
-    return fill_from_memory(parts, pack)
+    used = {key for _, *pair in wanted if set(pair) <= set(keys) for key in pair}
+    unused = [keys[key] for key in keys if key not in used]
+    return fill_from_memory(parts, pack)[0], [f"Left out the arrays {names(unused)}."] if unused else []
 
 
 def _classes(examples: Any) -> list[Any]:
@@ -84,17 +87,17 @@ def _label(label: Any, classes: list[Any], place: str) -> str:
     value = values.item() if len(values) == 1 else None
     if value is None or (isinstance(value, float) and not value.is_integer()):
         raise ArchloomError(f"{place} has the label {label}. Each image needs exactly one class.")
-    if isinstance(value, bytes):
-        return class_name(os.fsdecode(value))
     value = int(value) if isinstance(value, float) else value
     return class_name(classes[value] if isinstance(value, int) and 0 <= value < len(classes) else value)
 
 
 def _encoded(image: Any, place: str) -> bytes:
-    if isinstance(image, str | os.PathLike):
-        return Path(image).read_bytes()
     try:
+        if isinstance(image, str | os.PathLike):
+            return Path(image).read_bytes()
         picture, file = as_image(image), io.BytesIO()
+    except OSError:
+        return b""  # to be listed with the other unreadable images
     except UnreadableImageError as error:
         raise ArchloomError(f"Cannot read {place}: {error}.") from None
     picture.save(file, "TIFF" if picture.mode in ("CMYK", "F", "I", "YCbCr") else "PNG", compress_level=0)

@@ -5,6 +5,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +14,15 @@ import joblib
 import numpy as np
 
 from archloom.data.listing import Listing
-from archloom.inference.images import FULL_WHITE, ImageFile, UnreadableImageError, decode, deep_peak, resize
+from archloom.inference.images import (
+    DETAIL_PIXELS,
+    FULL_WHITE,
+    ImageFile,
+    UnreadableImageError,
+    decode,
+    deep_peak,
+    resize,
+)
 from archloom.progress import progress_bar
 from archloom.storage import FORMAT, Document, cache_folder, digest, require_room, stamp
 
@@ -24,6 +33,7 @@ _SECONDS_WORTH_PROCESSES = 3.0
 
 class _Index(Document):
     fingerprint: str
+    stored_bytes: int
     seconds_per_image: float
     white: int
     file_digests: list[str]
@@ -54,7 +64,7 @@ def decode_listing(listing: Listing, largest_side: int, approve_seconds: Callabl
     fingerprint = digest(os.fsencode("\0".join([stamp(str(root)) if root.is_file() else "", *stamps])))
     with filelock.FileLock(folder / "lock"):
         index = _Index.cached(index_path) if pixels_path.exists() else None
-        if index is None or index.fingerprint != fingerprint:
+        if index is None or not _still_holds(index, fingerprint, listing, pixels_path):
             # Unlinking, unlike overwriting, leaves the old pixels to a run that still has them open.
             index_path.unlink(missing_ok=True)
             pixels_path.unlink(missing_ok=True)
@@ -64,7 +74,19 @@ def decode_listing(listing: Listing, largest_side: int, approve_seconds: Callabl
             index = _fill(pixels_path, listing, shape, _white(training), seconds_per_image, fingerprint)
             index.write(index_path)
         pixels = np.asarray(np.load(pixels_path, mmap_mode="r"))
-    return Decoded(pixels, **{name: value for name, value in index if name not in ("format", "fingerprint")})
+    return Decoded(
+        pixels, index.file_digests, index.pixel_digests, index.failures, index.seconds_per_image, index.white
+    )
+
+
+def _still_holds(index: _Index, fingerprint: str, listing: Listing, pixels: Path) -> bool:
+    if (index.fingerprint, index.stored_bytes) != (fingerprint, pixels.stat().st_size):
+        return False
+    for row in index.failures:  # a decoder may have been installed since, or a disk come back
+        with suppress(UnreadableImageError):
+            decode(listing.file(listing.entries[row]))
+            return False
+    return True
 
 
 def _sample(listing: Listing) -> list[ImageFile]:
@@ -118,6 +140,7 @@ def _fill(
             update(len(rows) / count)
     return _Index(
         fingerprint=fingerprint,
+        stored_bytes=target.stat().st_size,
         seconds_per_image=seconds_per_image,
         white=white,
         file_digests=[row[0] for row in rows],
@@ -133,9 +156,12 @@ def _fill_rows(target: Path, first: int, listing: Listing, white: int) -> list[t
     for row, entry in enumerate(listing.entries, first):
         try:
             content = listing.file(entry).read_bytes()
-            pixels[row] = resize(decode(io.BytesIO(content), max(height, width), white), height, width)
+            pixels[row] = usual = resize(decode(io.BytesIO(content), max(height, width), white), height, width)
+            if max(height, width) > DETAIL_PIXELS:  # the split follows the digests, and must not follow --size
+                shape = min(height, DETAIL_PIXELS), min(width, DETAIL_PIXELS)
+                usual = resize(decode(io.BytesIO(content), white=white), *shape)
         except (OSError, UnreadableImageError) as error:
             rows.append(("", "", getattr(error, "strerror", None) or str(error)))
         else:
-            rows.append((digest(content), digest(pixels[row].tobytes()), None))
+            rows.append((digest(content), digest(usual.tobytes()), None))
     return rows

@@ -1,7 +1,7 @@
 """Labelled images, read, checked and split."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from archloom.errors import ArchloomError
 from archloom.inference.images import DETAIL_PIXELS, FULL_WHITE, ImageFile
 from archloom.runs.result import DataSummary, Split
 from archloom.storage import digest
+from archloom.tables import plain_spelling
 
 _MOST_UNREADABLE = 0.05
 _DARK = 32
@@ -27,6 +28,7 @@ class Dataset:
     train: ImageSet
     validation: ImageSet
     test_files: list[tuple[ImageFile, str]]  # files and not pixels: nothing but the exported model is run on them
+    test_names: list[str]
     summary: DataSummary
     split: Split
     digest: str
@@ -74,11 +76,15 @@ def read_dataset(
     train = image_set("train")
     if (brightest := int(decoded.pixels[train.rows[:: 1 + len(train) // 64]].max())) < _DARK:
         notes.append(f"The images reach only {brightest} of 255. If they have more than 8 bits, stretch their range.")
+    spellings = Counter(map(plain_spelling, classes))
+    if alike := [name for name in classes if spellings[plain_spelling(name)] > 1]:
+        notes.append(f"These are separate classes, though they are spelled alike: {names(alike)}.")
     if untested := set(classes) - {entries[index].label for index in parts["test"]}:
         notes.append(f"There is no test image of {names(untested)}.")
     # The split follows the pixels, so whatever changes them or binds images together makes it other data.
     described = [(e.label, e.part, decoded.file_digests[r]) for e, r in zip(entries, rows, strict=True)]
     binding = [*(e.group for e in entries if e.group), *{decoded.white} - {FULL_WHITE}]
+    binding += ["hashed at the usual size"] * (max(decoded.pixels.shape[1:3]) > DETAIL_PIXELS)
     summary = DataSummary(
         classes=classes,
         train=len(parts["train"]),
@@ -95,8 +101,9 @@ def read_dataset(
         train=train,
         validation=image_set("validation"),
         test_files=[(listing.file(entries[index]), entries[index].label) for index in parts["test"]],
+        test_names=[printable(entries[index].path) for index in parts["test"]],
         summary=summary,
-        split=Split(train=files("train"), validation=files("validation"), test=files("test")),
+        split=Split(train=files("train"), validation=files("validation"), test=files("test"), inherited=sorted(seen)),
         digest=digest(repr(described + binding).encode()),
         decode_seconds_per_image=decoded.seconds_per_image,
     )

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from archloom.data.listing import PART_NAMES, Entry, class_name, names, printable
+from archloom.data.listing import PART_NAMES, Entry, class_name, names, part_named_in, printable
 from archloom.errors import ArchloomError
+from archloom.inference.images import is_clutter, is_image_name
 
 EXPECTED = "Give one folder for each class, such as cats/1.jpg and dogs/2.jpg, or a CSV file of path and label."
 
@@ -18,6 +19,8 @@ def label_by_folder(root: Path, files: Sequence[tuple[str, ...]]) -> tuple[list[
     while len({parts[depth] for parts in files}) == 1 and all(len(parts) > depth + 2 for parts in files):
         depth += 1  # a folder that only wraps the others
     has_parts = _has_parts(root, [parts[depth:] for parts in files])
+    if not has_parts:
+        _refuse_parts_in_disguise(root, [parts[depth:] for parts in files if len(parts) > depth + 1])
     entries, unused = [], defaultdict[str, int](int)
     for parts in files:
         part = PART_NAMES.get(parts[depth].lower()) if has_parts else "train"
@@ -32,6 +35,39 @@ def label_by_folder(root: Path, files: Sequence[tuple[str, ...]]) -> tuple[list[
         f"Left out {number} images in {printable(name)}: not in a class folder." for name, number in unused.items()
     ]
     return entries, notes
+
+
+def empty_classes(root: Path, entries: Sequence[Entry]) -> list[str]:
+    """Notes on folders and broken links that stand beside the classes and hold no image."""
+    folders = {entry.path.rpartition("/")[0]: entry.label for entry in entries}
+    classes = {
+        next(each for each in (root / folder, *(root / folder).parents) if class_name(each.name) == label)
+        for folder, label in folders.items()
+    }
+    beside = {each for parent in {each.parent for each in classes} for each in parent.iterdir()} - classes
+    return [
+        f"There is no image in {printable(each.relative_to(root).as_posix())}, so it is not a class."
+        for each in sorted(beside)
+        if not (each.is_file() or is_clutter(each.name) or is_image_name(each.name))
+    ]
+
+
+def _refuse_parts_in_disguise(root: Path, files: list[tuple[str, ...]]) -> None:
+    """Or the network would learn to tell training images from test images."""
+    nesting = {parts[0] for parts in files} - {parts[0] for parts in files if len(parts) == 2}
+    if len({part_named_in(name) for name in nesting} - {None}) > 1:
+        raise ArchloomError(
+            f"In {root}, {names(filter(part_named_in, nesting))} look like parts of the data, not classes. "
+            "Name them train, val and test, with the class folders directly inside."
+        )
+    if holders := {parts[0] for parts in files if len(parts) > 3 and parts[1].lower() in PART_NAMES}:
+        raise ArchloomError(
+            f"In {root}, {names(holders)} holds parts of the data, so it is no class. Give that folder."
+        )
+    if tests := {parts[0] for parts in files if PART_NAMES.get(parts[0].lower(), "train") != "train"}:
+        raise ArchloomError(
+            f"In {root}, {names(tests)} could be a class or images without labels. Rename it, or move it away."
+        )
 
 
 def _has_parts(root: Path, files: list[tuple[str, ...]]) -> bool:

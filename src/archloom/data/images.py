@@ -64,6 +64,12 @@ class ImageSet:
         held = self.sample(min(max(2, int(share * len(self))), most), seed=0)
         return held, self[~np.isin(self.rows, held.rows)]
 
+    def evened(self) -> "ImageSet":
+        """With the images of a class repeated by the root of how much rarer it is than the average class."""
+        counts = np.bincount(self.labels, minlength=self.classes).clip(1)
+        repeats = np.sqrt(counts.mean() / counts).round().clip(1).astype(int)
+        return self[np.repeat(np.arange(len(self)), repeats[self.labels])]
+
     def sample(self, count: int, seed: int) -> "ImageSet":
         """Up to `count` images in random order, with the classes in proportion."""
         rng = np.random.default_rng(seed)

@@ -1,6 +1,7 @@
 """What every kind of data is read into: a list of image files with labels."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -36,8 +37,15 @@ class Listing:
         return self.root / entry.path if entry.span is None else Packed(entry.path, self.root, *entry.span)
 
 
+def part_named_in(text: str) -> Part | None:
+    """By the last word that names one, as in seg_train or data/test-00000.parquet."""
+    words = re.findall("[a-z]+", text.lower())
+    return next((PART_NAMES[word] for word in reversed(words) if word in PART_NAMES), None)
+
+
 def class_name(label: object) -> str:
-    return unicodedata.normalize("NFC", printable(str(label)))
+    whole = int(label) if isinstance(label, float) and label.is_integer() else label
+    return unicodedata.normalize("NFC", printable(os.fsdecode(whole) if isinstance(whole, bytes) else str(whole)))
 
 
 def printable(name: str) -> str:

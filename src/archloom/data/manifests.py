@@ -11,6 +11,7 @@ from archloom.errors import ArchloomError
 from archloom.inference.images import is_image_name
 from archloom.tables import Row, column_name, read_rows, refuse_respellings, under_header
 
+_COMMENT = r"^#+( [^,;\t\n]*)?$"  # a line with cells may be a header whose first name is #
 # The first name is the column's own, and wins over the others.
 _COLUMNS = {
     "path": ("path", "file", "filename", "file_name", "filepath", "file_path", "image", "image_path", "img"),
@@ -21,7 +22,7 @@ _COLUMNS = {
 
 
 def list_manifest(table: Path) -> Listing:
-    rows = _with_columns(table, read_rows(table))
+    rows = _with_columns(table, read_rows(table, ignoring=_COMMENT))
     for column in ("label", "group"):
         refuse_respellings({row.text(column): row for row in rows})
     has_parts = any(row.text("split") for row in rows)
@@ -75,5 +76,10 @@ def _part(row: Row) -> Part:
 
 def _path(root: Path, text: str) -> str:
     """The table is read in composed form, but names that come from macOS are decomposed on disk."""
-    path = posixpath.normpath(text.replace("\\", "/"))
-    return path if path.isascii() or os.path.lexists(root / path) else unicodedata.normalize("NFD", path)
+    path, found = posixpath.normpath(text.replace("\\", "/")), list[str]()
+    if path.isascii():
+        return path
+    for name in path.split("/"):
+        decomposed = unicodedata.normalize("NFD", name)
+        found.append(decomposed if os.path.lexists(root / "/".join([*found, decomposed])) else name)
+    return "/".join(found)

@@ -45,11 +45,11 @@ def packed(fill: Fill, name: str | None = None, version: str = "") -> Listing:
     index = path.with_suffix(".json")
     with filelock.FileLock(path.with_suffix(".lock")):
         contents = _Contents.cached(index) if path.exists() else None
-        if contents and contents.version == version:
+        if contents and contents.version == f"{version} {path.stat().st_size}":
             return Listing(path, contents.entries, contents.notes)
         index.unlink(missing_ok=True)
         listing = _write(fill, folder, path)
-        _Contents(version=version, entries=listing.entries, notes=listing.notes).write(index)
+        _Contents(version=f"{version} {path.stat().st_size}", entries=listing.entries, notes=listing.notes).write(index)
     return listing
 
 
@@ -61,7 +61,8 @@ def _write(fill: Fill, folder: Path, path: Path | None) -> Listing:
             file.flush()
             os.fsync(file.fileno())
         target = path or folder / pack.content.hexdigest()[:20]
-        if path or not target.exists():  # an untouched pack keeps its decoded images
+        # A pack that is left untouched keeps its decoded images.
+        if path or not target.exists() or target.stat().st_size != draft.stat().st_size:
             shutil.move(draft, target)
     return Listing(target, entries, notes)
 

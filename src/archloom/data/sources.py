@@ -10,7 +10,7 @@ from typing import Any
 
 from archloom.data.archives import fill_from_archive
 from archloom.data.arrays import fill_from_memory, fill_from_npz
-from archloom.data.folders import EXPECTED, label_by_folder
+from archloom.data.folders import EXPECTED, empty_classes, label_by_folder
 from archloom.data.listing import Entry, Listing, printable
 from archloom.data.manifests import list_manifest
 from archloom.data.packs import Pack, packed
@@ -39,8 +39,12 @@ def location(data: Data) -> str | None:
     return printable(str(Path(data).resolve() if Path(data).exists() else data)) if is_on_disk(data) else None
 
 
+def can_be_found(data: Data) -> bool:
+    return not is_on_disk(data) or Path(data).exists() or os.fspath(data) in _NAMED
+
+
 def refuse_missing(data: Data) -> None:
-    if is_on_disk(data) and not Path(data).exists() and os.fspath(data) not in _NAMED:
+    if not can_be_found(data):
         raise ArchloomError(f"{data} does not exist. {EXPECTED}")
 
 
@@ -56,7 +60,10 @@ def list_data(data: Data, downloading: OffTheClock = nullcontext) -> Listing:
     if path.is_dir():
         images = list(find_images(path))
         tables = [] if images and not any(path.glob("data/*.parquet")) else _parquet_files(path)
-        return _list_parquet(path, tables) if tables else Listing(path, *label_by_folder(path, images))
+        if tables:
+            return _list_parquet(path, tables)
+        entries, notes = label_by_folder(path, images)
+        return Listing(path, entries, notes + empty_classes(path, entries))
     if name.endswith(_TABLES):
         return list_manifest(path)
     if name.endswith(".parquet"):

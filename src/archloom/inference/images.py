@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from archloom.errors import ArchloomError
@@ -24,6 +24,15 @@ _SUFFIXES = frozenset(
     f".{name}"
     for name in "avif bmp gif heic heif jfif jp2 jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split()  # noqa: SIM905
 )
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _COMMON_FORMATS = ("JPEG", "PNG")
 _RARER_FORMATS = ("AVIF", "BMP", "GIF", "HEIF", "JPEG2000", "PPM", "TIFF", "WEBP")  # not EPS, which is a program
 
@@ -67,8 +76,8 @@ def resize_rule(white: int) -> dict[str, Any]:
 def decode(source: ImageSource | IO[bytes], detail: int = DETAIL_PIXELS, white: int = FULL_WHITE) -> Image.Image:
     """An upright 8-bit RGB image. `white` is the 16-bit value that becomes 255."""
     with _opened(source, detail) as image:
-        if image.mode == "F":
-            raise ValueError("floating-point pixels have no fixed range; save the image with 8 or 16 bits")
+        if image.mode == "F" or (image.mode == "I" and np.asarray(image).min() < 0):
+            raise ValueError("negative or floating-point pixels have no fixed range; save the image with 8 or 16 bits")
         if image.mode.startswith("I"):  # Pillow's own conversion clips at 255
             image = Image.fromarray((np.asarray(image).clip(0, white) / (white / 255)).round().astype(np.uint8))
         if image.has_transparency_data:
@@ -88,7 +97,7 @@ def deep_peak(source: ImageSource) -> int | None:
 def as_image(pixels: Any) -> Image.Image:
     """From a Pillow image, or from an array or tensor with its channels first, last or absent."""
     if isinstance(pixels, Image.Image):
-        return ImageOps.exif_transpose(pixels)
+        return _upright(pixels)
     array = np.asarray(pixels)
     if array.ndim == 3 and array.shape[2] > 4:
         array = array.transpose(1, 2, 0)
@@ -109,15 +118,23 @@ def _opened(source: ImageSource | IO[bytes], detail: int) -> Iterator[Image.Imag
         if isinstance(source, Image.Image) or hasattr(source, "__array__"):
             yield as_image(source)
             return
-        with _open(io.BytesIO(source.read_bytes()) if isinstance(source, Packed) else source) as image:
+        # Given a path, Pillow maps some TIFFs into memory, and then turns them wrongly.
+        file = Path(source) if isinstance(source, str | os.PathLike) else source
+        with _open(io.BytesIO(file.read_bytes()) if isinstance(file, Path | Packed) else file) as image:
             image.draft(None, (max(detail, DETAIL_PIXELS),) * 2)
-            ImageOps.exif_transpose(image, in_place=True)
-            yield image
+            yield _upright(image)
     except UnidentifiedImageError:
         cure = "" if "HEIF" in _rarer_formats() else " (HEIC needs pip install pillow-heif)"
         raise UnreadableImageError(f"not an image in a known format{cure}") from None
-    except (OSError, ValueError, TypeError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # a damaged file can make a decoder raise anything
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error).strip().rstrip(".")) from None
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's own function rewrites all the EXIF data, and fails on a fault in any of it."""
+    image.load()  # which turns a TIFF, and removes its tag
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def _open(file: Any) -> Image.Image:
@@ -126,8 +143,7 @@ def _open(file: Any) -> Image.Image:
     except UnidentifiedImageError:
         return Image.open(file, formats=_rarer_formats())
     except Image.DecompressionBombError as refusal:
-        if hasattr(file, "seek"):
-            file.seek(0)
+        file.seek(0)
         try:
             photo = JpegImageFile(file)
         except SyntaxError:

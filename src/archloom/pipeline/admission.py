@@ -19,7 +19,7 @@ class Admission:
         self._last_failure = ""
 
     def choose(self) -> tuple[int, ...]:
-        """Each method and the stock models get a place, where the race has room; the first method gets the rest."""
+        """Each method and the stock models get a place, if there is time for a race; the first method gets the rest."""
         setup, candidates = self._finalists.setup, self._finalists.ledger.journal.candidates
         lanes: dict[tuple[str, bool], list[Candidate]] = {}
         for candidate in candidates:
@@ -30,6 +30,7 @@ class Admission:
             raise ArchloomError(f"No network fits once exported: the last has {self._last_failure}. Raise the limit.")
         seconds_an_image = setup.task.throughput.training_seconds(self.costs[first.id].work, 1)
         wanted, own = setup.plan.finalists(seconds_an_image), (first.method, first.stock)
+        wanted = max(wanted, len(lanes)) if wanted > 1 else 1
         others = [queue for key, queue in queues.items() if key != own]
         rest = [queue for (_, is_stock), queue in queues.items() if not is_stock] or [queues[own]]
         for queue in [*others, *(queue for queue in rest for _ in range(wanted))]:

@@ -28,6 +28,7 @@ from archloom.training.evaluation import calibrate_norms, sharpen
 
 _COMPARED_IMAGES = 16
 _TIMING_ATTEMPTS = 4
+_RUNNER_UP = "The fully trained network timed over the limit, so this is a runner-up with only its short training."
 _MISTAKES, _THUMBNAIL = 18, 160
 
 
@@ -64,7 +65,7 @@ def deliver(finalists: Finalists) -> Result:
         donors=architecture.credits(),
         search=journal.searches[winner.method],
         other_searches={name: each for name, each in journal.searches.items() if name != winner.method},
-        notes=setup.notes,
+        notes=setup.notes + [_RUNNER_UP] * (winner.id != finalists.standings()[0].id),
         winner=winner.id,
         candidates=list(journal.candidates),
         **outcome,
@@ -80,10 +81,11 @@ def deliver_early(finalists: Finalists) -> None:
     setup, folder, leader = finalists.setup, finalists.ledger.folder, finalists.standings()[0]
     say("Saving the best model so far. Press Ctrl-C again to leave without it.")
     calibrate_norms(finalists.network(leader), setup.task.images, leader.size, setup.task.device)
-    held_out = finalists.validate(leader)
+    held_out = finalists.before_joining(leader) or finalists.validate(leader)
     if not held_out.loss <= (leader.validation_loss or held_out.loss):
         finalists.forget(leader)
-        held_out = finalists.validate(leader)
+        finished = FINAL in finalists.ledger.journal.trainings
+        held_out = held_out if finished else finalists.validate(leader)
     _write_model(finalists, *export_candidate(finalists.network(leader), leader.size, setup.dataset, held_out))
     as_architecture(leader.architecture).write(folder.architecture)
     setup.dataset.split.write(folder.split)
@@ -109,8 +111,7 @@ def _write_model(finalists: Finalists, network: nn.Module, model: bytes) -> None
 def _held_out(finalists: Finalists, candidate: Candidate) -> HeldOut | None:
     if finalists.setup.plan.request.search_only:
         return None
-    training = finalists.ledger.journal.trainings.get(finalists.last_stage(candidate.id) or "")
-    return training.held_out if training and training.held_out else finalists.validate(candidate)
+    return finalists.before_joining(candidate) or finalists.validate(candidate)
 
 
 def _first_that_fits(finalists: Finalists) -> tuple[Candidate, nn.Module, bytes, HeldOut | None, Cost]:
@@ -140,10 +141,9 @@ def score_test_images(dataset: Dataset, model: bytes) -> tuple[Figures, Mistakes
     wrong = sorted(
         (at for at, each in enumerate(answers) if each.label != truths[at]), key=lambda at: -answers[at].confidence
     )
-    names = list(dataset.split.test)
     mistakes = [
         Mistake(
-            path=names[at],
+            path=dataset.test_names[at],
             truth=truths[at],
             answer=answers[at].label,
             confidence=answers[at].confidence,

@@ -9,7 +9,7 @@ from torch import nn
 from archloom.data.batches import in_batches, make_batch
 from archloom.data.dataset import Dataset, read_dataset
 from archloom.data.images import ImageSet
-from archloom.data.sources import Data
+from archloom.data.sources import Data, can_be_found
 from archloom.errors import ArchloomError
 from archloom.exports.onnx import describing, example_images, export_classifier, with_metadata
 from archloom.inference.predictor import Predictor
@@ -93,7 +93,11 @@ def _trained(result: Result, number: int) -> Candidate:
 def _free_path(folder: RunFolder, out: Path | None, name: str) -> Path:
     if out is None:
         return folder.path / name
-    path = out / name if out.is_dir() else out
+    path = out / name if out.is_dir() or not out.suffix else out
+    if path.suffix != Path(name).suffix:
+        raise ArchloomError(
+            f"This format is written as {Path(name).suffix}, not {path.suffix}. Change --format or --out."
+        )
     if path.exists():
         raise ArchloomError(f"{path} exists. Delete it, or give another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -111,7 +115,7 @@ def _network(folder: RunFolder, result: Result, candidate: Candidate, space: Use
 
 
 def _same_data(folder: RunFolder, result: Result, data: Data | None) -> Dataset:
-    if data is None and not (result.data.source and Path(result.data.source).exists()):
+    if data is None and not (result.data.source and can_be_found(result.data.source)):
         raise ArchloomError("int8 is calibrated on the run's images. Say where they are with --data.")
     source, seen = result.data.source if data is None else data, Split.read(folder.split).seen()
     dataset = read_dataset(source, result.request.get("size"), seen=seen)

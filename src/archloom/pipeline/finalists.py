@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 from torch import nn
@@ -22,6 +23,9 @@ from archloom.training.invariance import allowed_augmentations
 from archloom.training.loop import Trainer, TrainingError
 from archloom.training.recipes import Recipe
 
+_MEMORY_ATTEMPTS, _SMALLER_BATCH = 3, 4
+_RACE_IMAGES, _RACE_IMAGES_PER_CLASS = 1000, 5
+
 
 class MemoryExhaustedError(TrainingError):
     pass
@@ -40,6 +44,8 @@ class Finalists:
         """The finalists that are still in, best first."""
         entrants = [self.ledger.journal.candidates[number] for number in self.ledger.journal.finalists]
         if all(each.failure for each in entrants):
+            for each in entrants:  # the cause may pass, so the same command tries them again
+                self.ledger.update(each.id, failure=None)
             raise ArchloomError(f"No finalist could be trained. {entrants[0].failure}")
         alive = (each for each in entrants if not each.failure)
         return sorted(alive, key=lambda each: (-len(each.race), each.validation_loss or 0))
@@ -64,8 +70,18 @@ class Finalists:
         """Frees the network. The next one starts from the last finished training."""
         self._networks.pop(candidate.id, None)
 
-    def validate(self, candidate: Candidate) -> HeldOut:
-        return validate(self.network(candidate), self.setup.dataset.validation, candidate.size, self.setup.task.device)
+    def validate(self, candidate: Candidate, racing: bool = False) -> HeldOut:
+        images = self.setup.dataset.validation
+        if racing:
+            images = images.sample(max(_RACE_IMAGES, _RACE_IMAGES_PER_CLASS * images.classes), seed=0)
+        return validate(self.network(candidate), images, candidate.size, self.setup.task.device)
+
+    def before_joining(self, candidate: Candidate) -> HeldOut | None:
+        """What the validation images showed of a network that has since been trained on them."""
+        journal, folder = self.ledger.journal, self.ledger.folder
+        if candidate.id != self.standings()[0].id:
+            return None
+        return (journal.trainings.get(FINAL) or Checkpoint(folder.checkpoint(FINAL)).position()).held_out
 
     def recipe(self, candidate: Candidate) -> Recipe:
         return self.setup.methods[candidate.method].recipe.following(self.setup.plan.request.training)
@@ -90,28 +106,41 @@ class Finalists:
         hints: Hints | None = None,
         joining: ImageSet | None = None,
     ) -> None:
-        task, ledger = self.setup.task, self.ledger
+        """Out of memory, it goes on from its checkpoint with smaller batches."""
+        task, ledger, recipe = self.setup.task, self.ledger, recipe or self.recipe(candidate)
         if stage in ledger.journal.trainings:
             return
-        checkpoint = Checkpoint(ledger.folder.checkpoint(stage), ledger.record)
+        checkpoint, started = Checkpoint(ledger.folder.checkpoint(stage), ledger.record), task.clock.seconds
         seed = 16 * task.seed + (ledger.journal.rounds if stage == FINAL else len(candidate.race))
-        with _reporting_exhausted_memory():
-            network, recipe = self.network(candidate), recipe or self.recipe(candidate)
-            machine = (task.device, task.throughput.precision)
-            trainer = Trainer(task.images, recipe, self.augmentation(candidate), seed, *machine, hints, joining)
-            torch.default_generator.manual_seed(seed)
-            summary = trainer.train(network, candidate.size, length, checkpoint, description)
+        for attempt in range(_MEMORY_ATTEMPTS):
+            smaller = recipe.replace(batch_size=max(2, recipe.batch_size // _SMALLER_BATCH**attempt))
+            left = replace(length, seconds=length.seconds and length.seconds - (task.clock.seconds - started))
+            try:
+                with reporting_exhausted_memory():
+                    network, machine = self.network(candidate), (task.device, task.throughput.precision)
+                    trainer = Trainer(
+                        task.images, smaller, self.augmentation(candidate), seed, *machine, hints, joining
+                    )
+                    torch.default_generator.manual_seed(seed)
+                    summary = trainer.train(network, candidate.size, left, checkpoint, description)
+                break
+            except MemoryExhaustedError:
+                self.forget(candidate)
+                if attempt == _MEMORY_ATTEMPTS - 1:
+                    raise
         write_tensors(ledger.folder.stage_weights(stage), network.state_dict())
         ledger.record(trainings={**ledger.journal.trainings, stage: summary})
         checkpoint.path.unlink(missing_ok=True)
 
 
 @contextmanager
-def _reporting_exhausted_memory() -> Iterator[None]:
+def reporting_exhausted_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         # On a CPU, torch has no exception of its own for it.
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
-            raise MemoryExhaustedError("Training ran out of memory. Lower batch_size in [training].") from error
+            raise MemoryExhaustedError(
+                "Training ran out of memory. Free some, or lower the limits or --size."
+            ) from error
         raise

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 
 # Each share is of the time that is left when its step begins. MixPath's finalists inherit what its search has learned.
 _SEARCH_SHARES = {"gdas": 0.25, "mixpath": 0.5, "relational": 0.25}
-_USUAL_SEARCH_SHARE, _LONGEST_USUAL_SEARCH = 0.13, 900
+_USUAL_SEARCH_SHARE, _LONGEST_USUAL_SEARCH = 0.11, 900
 _BESIDE_ANOTHER = 0.5  # of a search's share, when it is one of two
-_RACE_SHARE = 0.16
-_TEACHING_SHARE = 0.2
+_RACE_SHARE = 0.14
+_TEACHING_SHARE = 0.16
 _AFTER_THE_RACE = 0.83  # about what the search and the winner share
 _FIELDS, _UNTIMED_FIELD = (8, 4, 2), 4
 _SHORTEST_HEAT, _FEWEST_HEAT_IMAGES = 1.5, {8: 4000, 4: 700, 2: 0}

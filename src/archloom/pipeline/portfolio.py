@@ -20,9 +20,9 @@ from archloom.pipeline.plan import Plan
 _OWN_SIZES = (8, 224)  # a user's space gets the images at their own size, within these
 _FROM_SCRATCH = {"relational": RELATIONAL_SPACES[0], "mixpath": MIXPATH_SPACES[0]}
 _FEWEST_UNITS = 4  # of a donor; with less, pretraining has little to give
-_AMPLE_IMAGES, _AMPLE_EPOCHS = 20_000, 100
+_AMPLE_IMAGES, _AMPLE_EPOCHS, _MODEST_WORK = 20_000, 100, 60e6
 
-OFFLINE = "No pretrained weights could be downloaded, so the network is trained from scratch and is less accurate."
+_OFFLINE = "No pretrained weights could be downloaded, so the network is trained from scratch and is less accurate."
 _CRAMPED = "The limits leave room for little or nothing of a pretrained model, so networks from scratch compete."
 _AMPLE = "There are enough images and time for networks from scratch to compete."
 
@@ -51,7 +51,7 @@ class Portfolio:
         except UnreachableWeightsError:
             if self.plan.request.assemble.zoo:
                 raise
-            return [self._from_scratch(with_time=True)], [OFFLINE]
+            return [self._from_scratch(with_time=True)], [_OFFLINE]
         assert isinstance(assembly, BlockAssembly)
         if not self._fits(assembly):
             return [self._from_scratch(with_time=False)], [_CRAMPED]
@@ -66,7 +66,7 @@ class Portfolio:
 
     def _from_scratch(self, with_time: bool) -> str:
         """MixPath's blocks need room and a long training; plain convolutions shrink furthest and learn soonest."""
-        return "mixpath" if with_time and self._is_ample(self.task.scratch_work(None)) else "relational"
+        return "mixpath" if with_time and self._is_ample(_MODEST_WORK) else "relational"
 
     def _is_ample(self, work: float) -> bool:
         task, seconds = self.task, self.plan.seconds_left

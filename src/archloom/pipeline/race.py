@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from archloom.cost.measure import measure_cost
 from archloom.pipeline.estimates import closing_seconds
-from archloom.pipeline.finalists import Finalists, MemoryExhaustedError
+from archloom.pipeline.finalists import Finalists, reporting_exhausted_memory
 from archloom.progress import say
 from archloom.runs.clock import Length
 from archloom.runs.result import FINAL, Candidate, heat_name
 from archloom.training.hints import Hints
-from archloom.training.loop import TrainingError
+from archloom.training.loop import DivergedError, TrainingError, finite
 
 _HOPELESS = 1.3  # times the leader's validation loss
-_ATTEMPTS, _GENTLER, _SMALLER_BATCH = 3, 0.2, 4
+_RATE_SHARES = (1, 0.2, 0.2)  # of the learning rate, for each attempt at the final training
 _LEAST_JOINING_SHARE = 0.05  # of the training images; fewer validation images would add nothing
 
 
@@ -44,17 +44,19 @@ def _field(finalists: Finalists, round_: int) -> tuple[int, ...]:
 def _heat(finalists: Finalists, candidate: Candidate, description: str, entrants: int) -> None:
     task, ledger, stage = finalists.setup.task, finalists.ledger, heat_name(candidate.id, len(candidate.race))
     try:
-        finalists.augmentation(candidate)  # before the heat's clock starts
+        with reporting_exhausted_memory():
+            finalists.augmentation(candidate)  # before the heat's clock starts
         planned = finalists.setup.plan.heat(ledger.journal.rounds, entrants)
         allowed = task.remember(f"heats of round {len(candidate.race)}", lambda: planned.seconds)
         seconds = None if allowed is None else task.deadline(stage, allowed) - task.clock.seconds
         finalists.train(candidate, stage, replace(planned, seconds=seconds), description)
+        found = finite(finalists.validate(candidate, racing=True))
     except TrainingError as error:
         finalists.forget(candidate)
+        task.decided.pop(f"end of {stage}", None)
         ledger.update(candidate.id, failure=str(error))
         say(f"{description}: dropped {candidate.description}. {error}")
         return
-    found = finalists.validate(candidate)
     figures = {"validation_accuracy": found.accuracy, "validation_loss": found.loss, "sharpness": found.sharpness}
     ledger.update(candidate.id, race=(*candidate.race, found.accuracy), **figures)
     say(f"{description}: {found.accuracy:.1%} on validation images with {candidate.description}")
@@ -67,21 +69,20 @@ def train_winner(finalists: Finalists, hints: Hints | None) -> None:
     closing = closing_seconds(setup.dataset, replace(cost, latency_ms=winner.latency_ms), setup.task.throughput)
     recipe, validation = finalists.recipe(winner), setup.dataset.validation
     joins = recipe.use_validation and len(validation) >= _LEAST_JOINING_SHARE * len(setup.task.images)
-    failures: list[bool] = setup.task.remember("final attempts that ran out of memory", list)
-    while len(failures) < _ATTEMPTS:
-        attempt = recipe.replace(
-            learning_rate=recipe.learning_rate * _GENTLER ** failures.count(False),
-            batch_size=max(2, recipe.batch_size // _SMALLER_BATCH ** failures.count(True)),
-        )
+    divergences: list[bool] = setup.task.remember("divergences", list)
+    while len(divergences) < len(_RATE_SHARES):
+        gentler = recipe.replace(learning_rate=recipe.learning_rate * _RATE_SHARES[len(divergences)])
         try:
-            length = setup.plan.final(closing)
-            finalists.train(winner, FINAL, length, "Training", attempt, hints, validation if joins else None)
+            finalists.train(
+                winner, FINAL, setup.plan.final(closing), "Training", gentler, hints, validation if joins else None
+            )
             break
-        except TrainingError as error:
-            say(f"{str(error).split('.')[0]}; going back to the weights from before it.")
+        except DivergedError:
+            say("Training diverged; going back to earlier weights.")
             finalists.forget(winner)
-            ledger.folder.checkpoint(FINAL).unlink(missing_ok=True)
-            failures.append(isinstance(error, MemoryExhaustedError))
+            if divergences:  # the checkpoint itself may be past saving
+                ledger.folder.checkpoint(FINAL).unlink(missing_ok=True)
+            divergences.append(True)
             ledger.record()
     else:
         finalists.train(winner, FINAL, Length(seconds=0), "Training")

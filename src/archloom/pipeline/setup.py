@@ -11,10 +11,11 @@ from archloom.data.sources import Data
 from archloom.errors import ArchloomError
 from archloom.methods.contract import Method, Task
 from archloom.methods.mixpath.storage import Storage
+from archloom.networks.donors import load_donor
 from archloom.pipeline.conditions import working
 from archloom.pipeline.estimates import shortest_run_seconds
 from archloom.pipeline.plan import Plan
-from archloom.pipeline.portfolio import OFFLINE, Portfolio
+from archloom.pipeline.portfolio import Portfolio
 from archloom.pipeline.reading import read_data
 from archloom.pipeline.request import Request
 from archloom.runs.folder import RunFolder
@@ -32,10 +33,6 @@ class Setup:
     task: Task
     methods: dict[str, Method]
     notes: list[str]
-
-    @property
-    def offline(self) -> bool:
-        return OFFLINE in self.notes
 
     def smallest(self) -> Cost:
         """The first method's, which is there because it fits if any does."""
@@ -80,6 +77,8 @@ def set_up(dataset: Dataset, plan: Plan, folder: RunFolder | None = None, earlie
     storage = Storage(folder.supernet if folder else None, dataset.digest, reused)
     setup = Setup(plan, dataset, task, *Portfolio(task, plan, storage).methods())
     if earlier is None:
+        if request.training.teacher:
+            load_donor(request.training.teacher, downloading=plan.clock.paused)  # refuses a wrong name now
         smallest = setup.smallest()
         if broken := request.budget.exceeded_by(smallest, LATENCY_MARGIN):
             subject = "This network" if request.architecture else "The smallest network on offer"

@@ -5,7 +5,7 @@ import math
 from archloom.methods.contract import Method
 from archloom.pipeline.admission import Admission
 from archloom.pipeline.delivery import deliver, deliver_early
-from archloom.pipeline.finalists import Finalists
+from archloom.pipeline.finalists import Finalists, MemoryExhaustedError, reporting_exhausted_memory
 from archloom.pipeline.race import race, train_winner
 from archloom.pipeline.setup import Setup
 from archloom.pipeline.teacher import Teaching
@@ -45,7 +45,12 @@ def _find_and_train(finalists: Finalists, teaching: Teaching) -> None:
         hints = None
         if ledger.journal.teacher:
             with ledger.stage("teacher"):
-                hints = teaching.hints()
+                try:
+                    with reporting_exhausted_memory():
+                        hints = teaching.hints()
+                except MemoryExhaustedError:
+                    say("Going on without the teacher, for which there is not enough memory.")
+                    ledger.record(teacher=None)
         with ledger.stage("training"):
             train_winner(finalists, hints)
 

@@ -1,14 +1,13 @@
 """Choosing a larger pretrained model to learn from, and running it over the training images once."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import nn
 
 from archloom.cost.measure import count_network
 from archloom.data.images import ImageSet
-from archloom.methods.assemble.method import useful_sizes
-from archloom.methods.assemble.zoo import DEFAULT_TEACHER
 from archloom.networks.donors import Donor, UnreachableWeightsError, load_donor
 from archloom.networks.weights import is_whole, read_tensors, write_tensors
 from archloom.pipeline.setup import Setup
@@ -19,11 +18,23 @@ from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import run_over
 from archloom.training.hints import Hints
 
-_SMALLEST_SIZE, _LARGEST_SIZE, _UNTIMED_SIZE = 64, 160, 96
-_LEAST_ADVANTAGE = 3  # the teacher's work over the pupil's
+
+class _Rung(NamedTuple):
+    name: str
+    size: int
+    work: float
+
+
+_SIZES = (128, 160, 224)
+# A small model at a large size teaches as well as a large one at a small size, for a quarter of the time.
+_DEFAULT_TEACHERS = [
+    *(_Rung("mobilenetv3_large_100.ra_in1k", size, 8.8e3 * size**2) for size in _SIZES),
+    *(_Rung("convnext_tiny.in12k_ft_in1k", size, 102e3 * size**2) for size in _SIZES),
+]
+_UNTIMED_WORK = 250e6
+_LEAST_ADVANTAGE = 1.7  # the teacher's work over the pupil's
 _LEAST_COVER = 0.3  # of the images
-_MOST_IMAGES, _CHUNK = 100_000, 64
-_DENSE_SPEED = 2  # how much sooner a large dense model gets through its work than the reference network
+_MOST_IMAGES, _CHUNK, _MOST_ENLARGEMENT = 100_000, 64, 5
 
 
 class Teaching:
@@ -32,31 +43,32 @@ class Teaching:
         self._donor: Donor | None = None
 
     def choose(self, pupil_work: int) -> Teacher | None:
-        """At the largest size at which it gets through the images in its share of the time."""
+        """The best that gets through the images in its share of the time, if it is clearly larger than the pupil."""
         request, task = self._setup.plan.request, self._task
-        name = request.training.teacher
-        if name is None:
-            searches_the_zoo = request.architecture is None and request.method in ("auto", "assemble", "finetune")
-            name = searches_the_zoo and request.assemble.zoo is None and not self._setup.offline and DEFAULT_TEACHER
-        if not name:
+        named, seconds = request.training.teacher, self._setup.plan.teaching_seconds()
+        has_default_zoo = "assemble" in self._setup.methods or "finetune" in self._setup.methods
+        if named is False or (named is None and not (has_default_zoo and request.assemble.zoo is None)):
             return None
+        ladder = self._sizes_of(named) if named else _DEFAULT_TEACHERS
+        images, sharpest = min(len(task.images), _MOST_IMAGES), _MOST_ENLARGEMENT * max(task.images.native_size, 32)
+        ladder = [rung for rung in ladder if rung.size <= sharpest] or ladder[:1]
+        if seconds is None:
+            affordable = _UNTIMED_WORK
+        else:
+            affordable = seconds / task.throughput.forward_seconds(1, images)
+        best = max((rung for rung in ladder if rung.work <= affordable), key=lambda rung: rung.work, default=ladder[0])
+        worthwhile = affordable >= _LEAST_COVER * best.work and best.work >= _LEAST_ADVANTAGE * pupil_work
         try:
-            donor = self._load(name)
+            return Teacher(name=best.name, size=best.size) if (named or worthwhile) and self._load(best.name) else None
         except UnreachableWeightsError:
-            say(f"Going on without {name}, which cannot be downloaded.")
+            say(f"Going on without {best.name}, which cannot be downloaded.")
             return None
-        sizes = [size for size in useful_sizes(max(task.images.native_size, 32)) if donor.accepts(size)]
-        sizes = [size for size in sizes if _SMALLEST_SIZE <= size <= _LARGEST_SIZE] or [donor.native_size]
-        # Work grows with the area, and counting it once for each size would take seconds.
+
+    def _sizes_of(self, name: str) -> list[_Rung]:
+        donor = self._load(name)
+        sizes = [size for size in _SIZES if donor.accepts(size)] or [donor.native_size]
         per_pixel = count_network(donor.features(sizes[0]), sizes[0]).work / sizes[0] ** 2
-        seconds = self._setup.plan.teaching_seconds()
-        images = min(len(task.images), _MOST_IMAGES)
-        pixels = _UNTIMED_SIZE**2
-        if seconds is not None:
-            pixels = int(seconds * _DENSE_SPEED / task.throughput.forward_seconds(per_pixel, images))
-        size = max((size for size in sizes if size**2 <= pixels), default=sizes[0])
-        worthwhile = pixels >= _LEAST_COVER * size**2 and per_pixel * size**2 >= _LEAST_ADVANTAGE * pupil_work
-        return Teacher(name=name, size=size) if worthwhile or request.training.teacher else None
+        return [_Rung(name, size, per_pixel * size**2) for size in sizes]
 
     def hints(self) -> Hints | None:
         """For as many images as the time allows. They are kept, so that a resumed run learns from the same."""

@@ -18,10 +18,11 @@ _MOST_CLASSES, _MOST_NUMBERED = 40, 14
 def tradeoffs(result: Result) -> str | None:
     """A row for what was measured and a row for what was only estimated, as the two are on different scales."""
     rows = {
-        "measured:\naccuracy after a short training": [(each, each.race[0]) for each in result.candidates if each.race],
+        "measured:\nvalidation accuracy": [(each, each.race[0]) for each in result.candidates if each.race],
         "estimated:\nthe method's score": [(each, each.score) for each in result.candidates if each.score is not None],
     }
-    if not (known := {name: row for name, row in rows.items() if row}):
+    is_trained = result.validation_accuracy is not None
+    if not (known := {name: row for name, row in rows.items() if row or (is_trained and name.startswith("measured"))}):
         return None
     with drawing(9.6, 0.4 + 2.3 * len(known), layout=None) as figure:
         grid = figure.subplots(len(known), len(_COSTS), sharey="row", sharex="col", squeeze=False)
@@ -34,9 +35,11 @@ def tradeoffs(result: Result) -> str | None:
         for axes, (cost, label) in zip(grid[-1], _COSTS.items(), strict=True):
             axes.set(xlabel=label, xlim=(0, None))
             axes.xaxis.set_major_locator(MaxNLocator(5))
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _, c=cost: f"{x:g}" if c == "latency_ms" else count(x)))
+            axes.xaxis.set_major_formatter(
+                FuncFormatter(lambda x, _, c=cost: f"{x:g}" if c == "latency_ms" else count(x))
+            )
         entries = {line.get_label(): line for axes in grid.flat[::-1] for line in axes.lines}
-        figure.legend(entries.values(), list(map(str, entries)), loc="upper center", ncols=5)
+        figure.legend(entries.values(), list(map(str, entries)), loc="upper center", ncols=6)
         return as_svg(figure)
 
 
@@ -44,9 +47,9 @@ def _scatter(axes: Axes, row: Sequence[tuple[Candidate, float]], cost: str, resu
     points = sorted(
         ((getattr(each, cost), value, each) for each, value in row if getattr(each, cost)), key=lambda p: p[:2]
     )
-    best = np.maximum.accumulate([value for _, value, _ in points] or [0])
-    if points:
-        axes.step([at for at, _, _ in points], best, where="post", color="0.7", linewidth=1, label="front")
+    for method in {"" if filled else each.method for _, _, each in points}:  # each method scores in its own way
+        across, up = zip(*((at, value) for at, value, each in points if filled or each.method == method), strict=True)
+        axes.step(across, np.maximum.accumulate(up), where="post", color="0.7", linewidth=1, label="front")
     kinds = (
         ("candidate", "o", 5, "0.45", [p for p in points if not p[2].stock]),
         ("stock model", "s", 7, "C1", [p for p in points if p[2].stock]),
@@ -56,6 +59,8 @@ def _scatter(axes: Axes, row: Sequence[tuple[Candidate, float]], cost: str, resu
         if members:
             across, up, _ = zip(*members, strict=True)
             axes.plot(across, up, marker, ms=size, color=colour, mfc=colour if filled else "none", label=label)
+    if filled and result.validation_accuracy is not None:
+        axes.plot(getattr(result, cost), result.validation_accuracy, "D", color="C2", label="winner, fully trained")
     if limit := result.request["budget"][cost]:
         axes.axvline(limit, color="C3", linestyle=":", label="limit")
 
@@ -90,6 +95,8 @@ def confusion(test: Figures) -> str | None:
     counts = np.array([[test.per_class[truth].mistaken_for.get(name, 0) for name in shown] for truth in shown])
     images = np.array([test.per_class[name].images for name in shown])
     np.fill_diagonal(counts, images - [wrong[name] for name in shown])
+    if elsewhere := len(shown) < len(wrong):
+        counts = np.c_[counts, images - counts.sum(1)]
     labels, side = list(map(shortened, shown)), min(7.5, 2 + 0.35 * len(shown))
     margin = 0.4 + 0.07 * max(map(len, labels))
     with drawing(side + margin, side + margin, layout=None) as figure:
@@ -100,7 +107,7 @@ def confusion(test: Figures) -> str | None:
         for truth, answer in np.argwhere(counts) if len(shown) <= _MOST_NUMBERED else ():
             colour = "white" if shares[truth, answer] > 0.6 else "black"
             axes.text(answer, truth, str(counts[truth, answer]), ha="center", va="center", color=colour)
-        axes.set_xticks(range(len(shown)), labels, rotation=90)
+        axes.set_xticks(range(counts.shape[1]), labels + ["any other"] * elsewhere, rotation=90)
         axes.set_yticks(range(len(shown)), labels)
         axes.set(xlabel="answer", ylabel="true class")
         return as_svg(figure)

@@ -35,4 +35,5 @@ class Journal(Document):
         current = {name: value for name, value in stored.items() if name != "search"}
         if stored.get("search") is not None:
             current["searches"] = {stored["candidates"][0]["method"]: stored["search"]}
+            current["decided"] = {"methods": (list(current["searches"]), []), **stored.get("decided", {})}
         return current

@@ -120,7 +120,8 @@ class Split(Document):
     train: dict[str, str]
     validation: dict[str, str]
     test: dict[str, str]
+    inherited: list[str] = []  # noqa: RUF012  # what the runs behind --from had seen
 
     def seen(self) -> set[str]:
         """The digests of the files that have shaped the model."""
-        return {*self.train.values(), *self.validation.values()}
+        return {*self.train.values(), *self.validation.values(), *self.inherited}

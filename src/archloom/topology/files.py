@@ -7,7 +7,7 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 
 from archloom.errors import ArchloomError
-from archloom.tables import Row, read_rows, under_header
+from archloom.tables import COMMENT, Row, read_rows, under_header
 from archloom.topology.graph import MOST_NODES, Graph
 from archloom.topology.text_forms import read_edges, read_matrix
 
@@ -23,7 +23,7 @@ def read_graphs(path: Path, directed: bool | None = None) -> list[Graph]:
     elif path.suffix.lower() == ".npy":
         links = _array(path)
     else:
-        rows = read_rows(path, _ATTRIBUTES)
+        rows = read_rows(path, f"{COMMENT}|{_ATTRIBUTES}")
         if table := under_header(rows, ["adjacency"]):
             return [_from_table(row) for row in table]
         matrix = read_matrix(rows)

@@ -52,6 +52,11 @@ class Checkpoint:
         write_tensors(self.path, tensors, position=position.model_dump_json())
         self.after_saving()
 
+    def position(self) -> Position:
+        return (
+            Position.model_validate_json(read_tensors(self.path)[1]["position"]) if is_whole(self.path) else Position()
+        )
+
     def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> Position:
         if not is_whole(self.path):
             if self.path.exists():

@@ -17,7 +17,7 @@ from archloom.errors import ArchloomError
 from archloom.nn.layers import DropsPaths, batch_norms, trained_norms
 from archloom.progress import progress_bar
 from archloom.runs.clock import Length
-from archloom.runs.result import TrainingSummary
+from archloom.runs.result import HeldOut, TrainingSummary
 from archloom.training.auxiliary import WithAuxiliaryHead
 from archloom.training.checkpoints import Checkpoint, Position, holding_interrupt
 from archloom.training.device import running_fast
@@ -39,7 +39,10 @@ class TrainingError(ArchloomError):
 
 
 class DivergedError(TrainingError):
-    pass
+    def __init__(
+        self, message: str = "Training diverged. Try a lower learning_rate in the [training] settings."
+    ) -> None:
+        super().__init__(message)
 
 
 @dataclass(frozen=True)
@@ -71,9 +74,8 @@ class Trainer:
             trained = WithAuxiliaryHead(network, size, self.images.classes)
         pupil = Pupil.of(trained, size, self.hints)
         trained = trained if pupil is None else pupil
-        late = self
-        if self.joining is not None:
-            late = replace(self, images=sum([self.joining] * _CATCHING_UP, start=self.images))
+        early = self._drawing_from(self.images)
+        late = self._drawing_from(sum([self.joining] * _CATCHING_UP, start=self.images)) if self.joining else early
         droppers = [layer for layer in network.modules() if isinstance(layer, DropsPaths)]
 
         def advance(optimiser: Optimiser, position: Position) -> Tensor:
@@ -81,9 +83,9 @@ class Trainer:
                 layer.drop_rate = self.recipe.drop_path * position.progress
             if self.joining is not None and position.progress >= _JOINING and position.held_out is None:
                 calibrate_norms(network, self.images, size, self.device, trained_norms(network))
-                position.held_out = validate(network, self.joining, size, self.device)
+                position.held_out = finite(validate(network, self.joining, size, self.device))
                 _start_training_mode(trained)
-            source = self if position.held_out is None else late
+            source = early if position.held_out is None else late
             further = None if pupil is None else partial(pupil.loss, source.chosen(position.step).rows)
             return self.step(trained, optimiser, *source.batch(position.step, size), further)
 
@@ -91,6 +93,8 @@ class Trainer:
         for layer in droppers:
             layer.drop_rate = 0
         calibrate_norms(network, self.images, size, self.device, trained_norms(network))
+        if not all(each.isfinite().all() for each in network.state_dict().values()):  # in the very last step
+            raise DivergedError
         return TrainingSummary(
             epochs=self.epochs(position),
             seconds=position.seconds,
@@ -101,6 +105,10 @@ class Trainer:
             teacher=self.hints.teacher if self.hints and pupil else None,
             held_out=position.held_out,
         )
+
+    def _drawing_from(self, images: ImageSet) -> "Trainer":
+        recipe = self.recipe.replace(batch_size=self.batch_size)
+        return replace(self, images=images.evened() if recipe.repeats_rare_classes else images, recipe=recipe)
 
     def fit(
         self, network: nn.Module, advance: Advance, length: Length, checkpoint: Checkpoint | None, description: str
@@ -204,10 +212,16 @@ def _start_training_mode(network: nn.Module) -> None:
         norm.eval()
 
 
+def finite(held_out: HeldOut) -> HeldOut:
+    if not math.isfinite(held_out.loss):
+        raise DivergedError
+    return held_out
+
+
 def _record_losses(recent: list[Tensor], position: Position) -> float:
     total, steps = float(sum(recent)), len(recent)
     if not math.isfinite(total):
-        raise DivergedError("Training diverged. Try a lower learning_rate in the [training] settings.")
+        raise DivergedError
     if steps:
         stretch = min(int(position.progress * _STRETCHES), _STRETCHES - 1)
         earlier_total, earlier_steps = position.losses.get(stretch, (0, 0))

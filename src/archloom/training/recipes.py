@@ -24,6 +24,7 @@ class Recipe(Value):
     label_smoothing: float = 0.1
     drop_path: float = 0  # the rate at the end; it rises from zero
     auxiliary_weight: float = 0
+    repeats_rare_classes: bool = True
     use_validation: bool = True  # whether the validation images join the end of the winner's training
 
     def schedule(self, progress: float) -> float:
@@ -57,6 +58,7 @@ _CIFAR_SGD = Recipe(
     largest_gradient=5,
     batch_size=96,
     label_smoothing=0,
+    repeats_rare_classes=False,
     use_validation=False,
 )
 RECIPES: dict[RecipeName, Recipe] = {
@@ -85,6 +87,7 @@ RECIPES: dict[RecipeName, Recipe] = {
         nesterov=True,
         batch_size=128,
         label_smoothing=0,
+        repeats_rare_classes=False,
         use_validation=False,
     ),
 }

@@ -29,7 +29,6 @@ DEFAULT_ZOO = {
     "resnet18.a1_in1k": 300e6,
     "convnext_tiny.in12k_ft_in1k": 500e6,
 }
-DEFAULT_TEACHER = "convnext_tiny.in12k_ft_in1k"
 _MACS_PER_MS, _MACS_PER_PARAMETER = 40e6, 200  # generous, as they only decide which donors are worth loading
 
 
@@ -50,7 +49,7 @@ def load_zoo(names: Iterable[str] | None, task: Task) -> dict[str, Donor]:
     limits = ((budget.macs, 1), (budget.latency_ms, _MACS_PER_MS), (budget.params, _MACS_PER_PARAMETER))
     allowed = min([task.affordable_work, *(limit * in_macs for limit, in_macs in limits if limit is not None)])
     zoo, unreachable = dict[str, Donor](), dict[str, UnreachableWeightsError]()
-    for name in (name for name, least in DEFAULT_ZOO.items() if least <= allowed):
+    for name in task.decided.get("zoo") or [name for name, least in DEFAULT_ZOO.items() if least <= allowed]:
         try:
             zoo |= load_zoo([name], task)
         except UnreachableWeightsError as error:
@@ -59,6 +58,7 @@ def load_zoo(names: Iterable[str] | None, task: Task) -> dict[str, Donor]:
         raise unreachable.popitem()[1]
     if unreachable:
         say(f"Going on without {', '.join(unreachable)}, which cannot be downloaded.")
+    task.remember("zoo", lambda: list(zoo))
     if task.size is not None:
         for name in list(zoo):
             try:
