@@ -9,6 +9,7 @@ from torch import nn
 import archloom
 from archloom import ArchloomError, Budget
 from archloom.methods.assemble import zoo as zoo_module
+from archloom.pipeline import portfolio
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.request import make_request
 from archloom.runs.clock import Clock, Length
@@ -60,6 +61,7 @@ def test_one_donor_that_cannot_be_had_does_not_stop_the_others(stripes, zoo, no_
 
 def test_under_a_very_small_limit_two_methods_race(stripes, zoo, no_hub, monkeypatch, tmp_path):
     monkeypatch.setattr(zoo_module, "DEFAULT_ZOO", {zoo[0]: 0})
+    monkeypatch.setattr(portfolio, "_AMPLE_EPOCHS", 6)
     limit = Budget(params=archloom.check(stripes, size=32).smallest.params + 10)
     result = archloom.search(stripes, out=tmp_path, size=32, epochs=6, budget=limit, assemble={"passes": 2})
     assert {each.method for each in result.candidates if each.race} == {"assemble", "relational"}

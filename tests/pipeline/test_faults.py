@@ -22,17 +22,20 @@ from archloom.training.loop import Trainer
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 LIMIT = Budget(params="60k")
 
-# Each process is forked from one that has imported everything, and dies just before a file would be put in place.
+# Each process is forked from one that has done the slow imports, and dies just before a file would be put in place.
 KILLED_AGAIN_AND_AGAIN = """
-import json, os, pathlib, signal, sys
-import archloom, archloom.pipeline.steps
-from archloom.training.checkpoints import Checkpoint
+import faulthandler, json, os, pathlib, signal, sys
+import matplotlib.figure, numba, scipy.optimize, timm  # not ONNX Runtime, whose thread does not survive a fork
 
-replace, start = pathlib.Path.replace, Checkpoint.__init__
-Checkpoint.__init__ = lambda self, *given: start(self, *given, interval_seconds=0)
+replace = pathlib.Path.replace
 data, out, options, lives = sys.argv[1], sys.argv[2], json.loads(sys.argv[3]), json.loads(sys.argv[4])
 for writes in lives:
     if os.fork() == 0:
+        faulthandler.dump_traceback_later(300, exit=True)
+        import archloom.training.checkpoints
+
+        archloom.training.checkpoints.Checkpoint.interval_seconds = property(lambda _: 0, lambda *_: None)
+
         def replace_or_die(draft, target):
             global writes
             if out in str(target) and (writes := writes - 1) == 0:
@@ -40,7 +43,7 @@ for writes in lives:
             return replace(draft, target)
 
         pathlib.Path.replace = replace_or_die
-        archloom.search(data, out=out, budget=archloom.Budget(macs="1M"), **options)
+        archloom.search(data, out=out, budget=archloom.Budget(macs="3M"), **options)
         os._exit(0)
     print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
@@ -53,13 +56,13 @@ def weights(run):
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 @pytest.mark.parametrize("method", ["assemble", "gdas", "mixpath", "relational"])
 def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(stripes, quick, tmp_path, method):
-    options = {**quick, "method": method, "epochs": 3, "gdas": {"search_size": 16}, "mixpath": {"evaluations": 4}}
+    options = {**quick, "method": method, "epochs": 3, "gdas": {"search_size": 16, "width": 4, "depth": 1}, "mixpath": {"evaluations": 4}}
     lives = [8, 19, 18, 11]
     arguments = [stripes, tmp_path / "broken", json.dumps(options), json.dumps(lives)]
     killed = subprocess.run([sys.executable, "-c", KILLED_AGAIN_AND_AGAIN, *arguments], capture_output=True, text=True)
     assert killed.stdout.split() == [str(-signal.SIGKILL)] * len(lives), killed.stderr
     for name in ("broken", "whole"):
-        archloom.search(stripes, out=tmp_path / name, budget=Budget(macs="1M"), **options)
+        archloom.search(stripes, out=tmp_path / name, budget=Budget(macs="3M"), **options)
     assert_close(weights(tmp_path / "broken"), weights(tmp_path / "whole"), rtol=0, atol=0)
     assert not list((tmp_path / "broken").rglob("*.draft"))
 

@@ -46,32 +46,31 @@ class Portfolio:
         return {name: self._made.get(name) or self._make(name, names) for name in names}, notes
 
     def _choose(self) -> tuple[list[str], list[str]]:
+        """Of those from scratch, plain convolutions shrink furthest and learn soonest; MixPath needs data and time."""
+        is_large = len(self.task.images) >= _AMPLE_IMAGES
         try:
             assembly = self._make("assemble", ["assemble"])
         except UnreachableWeightsError:
             if self.plan.request.assemble.zoo:
                 raise
-            return [self._from_scratch(with_time=True)], [_OFFLINE]
+            return ["mixpath" if is_large and self._is_long(_MODEST_WORK) else "relational"], [_OFFLINE]
         assert isinstance(assembly, BlockAssembly)
         if not self._fits(assembly):
-            return [self._from_scratch(with_time=False)], [_CRAMPED]
+            return ["relational"], [_CRAMPED]
         if self.plan.request.assemble.zoo is None:  # whoever names donors wants them
             largest = assembly.deepest()
-            if largest.last.stop <= _FEWEST_UNITS:
-                return ["assemble", self._from_scratch(with_time=False)], [_CRAMPED]
-            if self._is_ample(assembly.space.cost(largest).work):
+            is_long = self._is_long(assembly.space.cost(largest).work)
+            if is_long and largest.last.stop <= _FEWEST_UNITS:
+                return ["assemble", "relational"], [_CRAMPED]
+            if is_long and is_large:
                 return ["assemble", "mixpath"], [_AMPLE]
         self._made["assemble"] = assembly
         return ["assemble"], []
 
-    def _from_scratch(self, with_time: bool) -> str:
-        """MixPath's blocks need room and a long training; plain convolutions shrink furthest and learn soonest."""
-        return "mixpath" if with_time and self._is_ample(_MODEST_WORK) else "relational"
-
-    def _is_ample(self, work: float) -> bool:
+    def _is_long(self, work: float) -> bool:
         task, seconds = self.task, self.plan.seconds_left
         epochs = task.epochs if seconds is None else seconds / task.throughput.training_seconds(work, len(task.images))
-        return len(task.images) >= _AMPLE_IMAGES and (epochs or 0) >= _AMPLE_EPOCHS
+        return (epochs or 0) >= _AMPLE_EPOCHS
 
     def _fits(self, method: Method) -> bool:
         return not self.task.budget.exceeded_by(method.smallest(), LATENCY_MARGIN)

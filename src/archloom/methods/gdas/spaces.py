@@ -136,6 +136,7 @@ class CellSpace(Space):
         # A step has two passes, and a deep supernet that is barely trained prefers pools.
         scaler = Scaler(Budget(), task.scratch_work(task.search_seconds) / 6)
         rung = ladder[task.remember("supernet", lambda: ladder.index(scaler.largest(ladder)))]
+        torch.default_generator.manual_seed(task.seed)  # only now, as a resumed run has built no other rungs
         return Choices(rung.supernet()), rung.size
 
     def _ladder_for(self, selection: Selection) -> list[CellArchitecture]:
