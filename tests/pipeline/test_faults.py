@@ -56,7 +56,13 @@ def weights(run):
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 @pytest.mark.parametrize("method", ["assemble", "gdas", "mixpath", "relational"])
 def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(stripes, quick, tmp_path, method):
-    options = {**quick, "method": method, "epochs": 3, "gdas": {"search_size": 16, "width": 4, "depth": 1}, "mixpath": {"evaluations": 4}}
+    options = {
+        **quick,
+        "method": method,
+        "epochs": 3,
+        "gdas": {"search_size": 16, "width": 4, "depth": 1},
+        "mixpath": {"evaluations": 4},
+    }
     lives = [8, 19, 18, 11]
     arguments = [stripes, tmp_path / "broken", json.dumps(options), json.dumps(lives)]
     killed = subprocess.run([sys.executable, "-c", KILLED_AGAIN_AND_AGAIN, *arguments], capture_output=True, text=True)

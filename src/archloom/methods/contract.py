@@ -21,8 +21,9 @@ from archloom.training.throughput import Throughput
 
 Decided = TypeVar("Decided")
 
-# A network gets a fair training from this many times √n images: for fine-tuning, five epochs of 3,600 images.
-_FINE_TUNING_IMAGES, _FROM_SCRATCH_IMAGES = 300, 1200
+# A network gets a fair training from this many times √n images: that is, by the throughput of a small
+# network at 64 px, which larger ones exceed nearly twofold.
+_FINE_TUNING_IMAGES, _FROM_SCRATCH_IMAGES = 150, 1200
 _UNTIMED_WORK = 60e6  # for a network that is grown to fit, where no time limit says when to stop
 
 

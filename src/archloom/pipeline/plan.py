@@ -20,7 +20,7 @@ _RACE_SHARE = 0.14
 _TEACHING_SHARE = 0.16
 _AFTER_THE_RACE = 0.83  # about what the search and the winner share
 _FIELDS, _UNTIMED_FIELD = (8, 4, 2), 4
-_SHORTEST_HEAT, _FEWEST_HEAT_IMAGES = 1.5, {8: 4000, 4: 700, 2: 0}
+_SHORTEST_HEAT, _FEWEST_HEAT_IMAGES = 1.5, {8: 2000, 4: 250, 2: 0}
 _LEAST_SECONDS = 10  # to load the donors, then score, start and export a small network
 
 

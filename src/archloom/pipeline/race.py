@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
-from archloom.cost.measure import measure_cost
+from archloom.cost.measure import count_network, measure_cost
 from archloom.pipeline.estimates import closing_seconds
 from archloom.pipeline.finalists import Finalists, reporting_exhausted_memory
 from archloom.progress import say
@@ -13,6 +14,7 @@ from archloom.training.hints import Hints
 from archloom.training.loop import DivergedError, TrainingError, finite
 
 _HOPELESS = 1.3  # times the leader's validation loss
+_WORK_POWER = 0.6
 _RATE_SHARES = (1, 0.2, 0.2)  # of the learning rate, for each attempt at the final training
 _LEAST_JOINING_SHARE = 0.05  # of the training images; fewer validation images would add nothing
 
@@ -25,10 +27,11 @@ def race(finalists: Finalists) -> None:
         field = ledger.journal.fields[round_]
         if len(field) == 1:
             return
-        for place, number in enumerate(field, 1):
+        shares = finalists.setup.task.remember(f"shares of round {round_}", partial(_shares, finalists, field))
+        for place, (number, share) in enumerate(zip(field, shares, strict=True), 1):
             candidate = ledger.journal.candidates[number]
             if len(candidate.race) <= round_ and not candidate.failure:
-                _heat(finalists, candidate, f"Round {round_ + 1}, {place} of {len(field)}", len(field))
+                _heat(finalists, candidate, f"Round {round_ + 1}, {place} of {len(field)}", len(field), share)
 
 
 def _field(finalists: Finalists, round_: int) -> tuple[int, ...]:
@@ -41,14 +44,21 @@ def _field(finalists: Finalists, round_: int) -> tuple[int, ...]:
     )
 
 
-def _heat(finalists: Finalists, candidate: Candidate, description: str, entrants: int) -> None:
+def _shares(finalists: Finalists, field: tuple[int, ...]) -> list[float]:
+    """Of an average heat's time. In equal time a small network is ahead by far more than it will be in the end."""
+    entrants = [finalists.ledger.journal.candidates[number] for number in field]
+    weights = [count_network(finalists.network(each), each.size).work ** _WORK_POWER for each in entrants]
+    return [weight * len(weights) / sum(weights) for weight in weights]
+
+
+def _heat(finalists: Finalists, candidate: Candidate, description: str, entrants: int, share: float) -> None:
     task, ledger, stage = finalists.setup.task, finalists.ledger, heat_name(candidate.id, len(candidate.race))
     try:
         with reporting_exhausted_memory():
             finalists.augmentation(candidate)  # before the heat's clock starts
         planned = finalists.setup.plan.heat(ledger.journal.rounds, entrants)
         allowed = task.remember(f"heats of round {len(candidate.race)}", lambda: planned.seconds)
-        seconds = None if allowed is None else task.deadline(stage, allowed) - task.clock.seconds
+        seconds = None if allowed is None else task.deadline(stage, share * allowed) - task.clock.seconds
         finalists.train(candidate, stage, replace(planned, seconds=seconds), description)
         found = finite(finalists.validate(candidate, racing=True))
     except TrainingError as error:

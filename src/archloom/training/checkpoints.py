@@ -66,10 +66,13 @@ class Checkpoint:
         network.load_state_dict({name: tensors.pop(f"network/{name}") for name in network.state_dict()})
         for name, tensor in self.extras.items():
             tensor.copy_(tensors.pop(f"extra/{name}"))
+        muon = {each for group in optimiser.param_groups if group.get("muon") for each in group["params"]}
         parameters = dict(network.named_parameters())
         for stored_name, value in tensors.items():
             key, name = stored_name.split("/", 1)
             parameter = parameters[name]
+            if key == "momentum" and parameter not in muon:  # up to 0.2, Muon also trained the gates
+                continue
             # The fused optimiser walks raw memory, so its state must be laid out as the parameter is.
             like = torch.empty_like(parameter if value.shape == parameter.shape else value, device=parameter.device)
             optimiser.state[parameter][key] = like.copy_(value)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 import torch
+from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 
 from archloom.training.recipes import Recipe
@@ -52,14 +53,16 @@ class _RelativeAdamW(Optimiser, torch.optim.AdamW):
         parameters = list(network.parameters())
         members = network if isinstance(network, nn.ModuleList) else [network]  # a group has several classifiers
         classifiers = {each for member in members for each in [p for p in member.parameters() if p.dim() > 1][-1:]}
-        groups = defaultdict(list)
+        # A gate's gradient has no higher rank than the batch, and its wide matrices would be most of Muon's work.
+        gates = {each for layer in network.modules() if isinstance(layer, SqueezeExcite) for each in layer.parameters()}
+        groups, for_adam = defaultdict(list), classifiers | gates
         for position, parameter in enumerate(parameters):
             if not parameter.requires_grad:
                 continue
             is_matrix = parameter.dim() > 1
             scale = max(_LEAST_SCALE, float(parameter.detach().square().mean().sqrt())) if is_matrix else _VECTOR_SCALE
             scale *= recipe.first_layer_share + (1 - recipe.first_layer_share) * position / len(parameters)
-            muon = recipe.optimiser == "muon" and parameter not in classifiers and _suits_muon(parameter)
+            muon = recipe.optimiser == "muon" and parameter not in for_adam and _suits_muon(parameter)
             # Rounding the rates leaves few groups, and each group is one fused call.
             groups[round(2 * math.log2(scale * (_MUON_SHARE if muon else 1))) / 2, is_matrix, muon].append(parameter)
         settings = [
@@ -96,11 +99,18 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     linear, cubic, quintic = _NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-12)
-    for _ in range(_ITERATIONS):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
-    return matrix
+    # Each iteration multiplies by a polynomial in the Gram matrix, so all but two products can be of that small size.
+    gram = matrix @ matrix.T
+    scale = (gram.trace() + 1e-24).rsqrt()
+    gram, product = gram * scale**2, None
+    for iteration in range(_ITERATIONS):
+        factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        factor.diagonal().add_(linear)
+        product = factor * scale if product is None else factor @ product
+        if iteration < _ITERATIONS - 1:
+            gram = factor @ gram @ factor
+    assert product is not None
+    return product @ matrix
 
 
 def _suits_muon(parameter: Tensor) -> bool:

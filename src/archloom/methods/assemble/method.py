@@ -97,8 +97,9 @@ class BlockAssembly(Method):
             search.run()
         scorer.forget_outputs()
         ranked = search.ranked()
-        truncated = [route for route in ranked if len(route.blocks) == 1 and not space.is_whole(route)]
-        leading = [*ranked[:1], *truncated[:1], *_varied_first(ranked)[:_PROPOSALS]]
+        parts = [route for route in ranked if not space.is_whole(route)]
+        truncated = [route for route in parts if len(route.blocks) == 1]
+        leading = [*ranked[:1], *truncated[:1], *_varied_first(parts)[:_PROPOSALS]]
         # Should every estimate prove too low, the pipeline can still fall back on the cheapest network.
         routes = dict.fromkeys([*leading, *filter(space.is_whole, ranked), *largest_whole(space), space.smallest()])
         record = {
