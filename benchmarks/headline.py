@@ -3,7 +3,6 @@
 --data is one data set, or a folder of several. Test images only measure.
 """
 
-import itertools
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -119,10 +118,9 @@ def run(data: Path | None, only: str) -> dict[str, Any]:
         name = f"ours-{_version()}-{limit}ms"
         return kept(folder, name, partial(ours, images, limit, folder / name))
 
-    if only in ("ours", "rival"):
-        return {f"{each.name} {ms}": np.mean(piece(only, each, ms)["right"]) for each in sets for ms in _LIMITS}
+    cases = [(images, limit) for images in sets for limit in _LIMITS if only in f"{images.name} at {limit} ms"]
     rows, ratios = {}, []
-    for images, limit in itertools.product(sets, _LIMITS):
+    for images, limit in cases:
         row, drawn = compare(piece("ours", images, limit), piece("rival", images, limit))
         rows[f"{images.name} at {limit} ms"] = row
         ratios.append(drawn)
@@ -132,7 +130,7 @@ def run(data: Path | None, only: str) -> dict[str, Any]:
     print(f"Geometric mean: {1 - mean:.0%} fewer errors ({1 - high:.0%} to {1 - low:.0%})")
 
     cheaper, most = {}, max(_LIMITS)
-    for images in sets:
+    for images in (images for images, limit in cases if limit == most):
         their = piece("rival", images, most)
         for limit in (most / 4, most / 2):
             row = cheaper[f"{images.name} at {limit} ms"] = compare(piece("ours", images, limit), their)[0]

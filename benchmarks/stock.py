@@ -25,8 +25,8 @@ from archloom.inference.session import INPUT, measure_latency
 from archloom.scores.ridge import best_sharpness
 
 _SIZES = range(32, 225, 16)
-_RATES = (1e-3, 3e-3)
-_HEAD_RATE = 10  # times the body's, as the head starts from zero
+# In short runs of MobileNetV3-Small on two data sets, a head at 1e-2 or a body at 3e-3 did far worse.
+_RATES, _HEAD_RATE = (3e-4, 1e-3), 1e-3
 _BATCH, _SHORT_STEPS, _CALIBRATION_BATCHES, _WARM_UP = 32, 80, 16, 0.1
 _SHARPNESS = torch.logspace(-1, 2, 19)
 _MOST_VALIDATION_IMAGES = 1000
@@ -123,7 +123,7 @@ class Engineer:
         network = pick.build(self.classes).to(memory_format=torch.channels_last).train()
         head = list(network.get_classifier().parameters())
         body = [each for each in network.parameters() if all(each is not other for other in head)]
-        groups = [{"params": body, "peak": pick.rate}, {"params": head, "peak": pick.rate * _HEAD_RATE}]
+        groups = [{"params": body, "peak": pick.rate}, {"params": head, "peak": _HEAD_RATE}]
         optimiser = torch.optim.AdamW(groups, weight_decay=0.02, fused=True)
         crop = transforms.RandomResizedCrop(pick.size, scale=(0.6, 1), ratio=self._aspects())
         augmented = _Transformed(self.train, pick, [crop, *(_FLIPS[name] for name in self.flips)])

@@ -93,6 +93,6 @@ class Portfolio:
     def _timed(self, name: str, among: Sequence[str]) -> Task:
         """The task with the method's share of the time."""
         training = self.task.training_seconds
-        if among not in ([self.plan.request.method], ["assemble"], ["train"]):
+        if self.plan.request.method == "auto" and set(among) & set(_FROM_SCRATCH):  # they search for longer
             training = self.task.remember("training_time", lambda: self.plan.training_seconds(among))
         return replace(self.task, search_seconds=self.plan.search_seconds(name, among), training_seconds=training)

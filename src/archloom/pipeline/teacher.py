@@ -46,16 +46,13 @@ class Teaching:
         """The best that gets through the images in its share of the time, if it is clearly larger than the pupil."""
         request, task = self._setup.plan.request, self._task
         named, seconds = request.training.teacher, self._setup.plan.teaching_seconds()
-        has_default_zoo = "assemble" in self._setup.methods or "finetune" in self._setup.methods
-        if named is False or (named is None and not (has_default_zoo and request.assemble.zoo is None)):
+        uses_donors = "assemble" in self._setup.methods or "finetune" in self._setup.methods
+        if named is False or (named is None and not (uses_donors and request.assemble.zoo is None)):
             return None
         ladder = self._sizes_of(named) if named else _DEFAULT_TEACHERS
         images, sharpest = min(len(task.images), _MOST_IMAGES), _MOST_ENLARGEMENT * max(task.images.native_size, 32)
         ladder = [rung for rung in ladder if rung.size <= sharpest] or ladder[:1]
-        if seconds is None:
-            affordable = _UNTIMED_WORK
-        else:
-            affordable = seconds / task.throughput.forward_seconds(1, images)
+        affordable = _UNTIMED_WORK if seconds is None else seconds / task.throughput.forward_seconds(1, images)
         best = max((rung for rung in ladder if rung.work <= affordable), key=lambda rung: rung.work, default=ladder[0])
         worthwhile = affordable >= _LEAST_COVER * best.work and best.work >= _LEAST_ADVANTAGE * pupil_work
         try:

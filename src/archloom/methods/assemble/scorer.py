@@ -20,7 +20,7 @@ from archloom.training.recipes import FINE_TUNING
 
 _BATCH = 64
 _DEPTH_POWER, _TYPICAL_UNITS = 0.3, 10  # the power was chosen on CIFAR-10 and beans
-_CACHE_BYTES = 1 << 30
+_CACHE_BYTES, _KEPT_HEADS = 1 << 30, 100
 _LEAST_STITCH_IMAGES, _ROWS_PER_CHANNEL = 128, 20
 
 
@@ -37,6 +37,7 @@ class Scorer:
         self._batches = list(in_batches(images, _BATCH))
         self._units: dict[int, nn.Module] = {}
         self._stitches: dict[Route, Stitch] = {}
+        self._heads: dict[Route, tuple[float, Tensor, Tensor]] = {}  # spares the finalists another pass
         self._cache: OrderedDict[tuple[Route, int], Tensor] = OrderedDict()
         self._cached_bytes = 0
 
@@ -47,6 +48,9 @@ class Scorer:
             units, chance = sum(block.stop - block.start for block in route.blocks), probe.score()
             raised = chance * (units / _TYPICAL_UNITS) ** _DEPTH_POWER
             scores.append(raised / (raised + 1 - chance))
+            self._heads[route] = (scores[-1], *_head_from(probe))
+            if len(self._heads) > _KEPT_HEADS:
+                del self._heads[min(self._heads, key=lambda each: self._heads[each][0])]
         return scores
 
     @torch.no_grad()
@@ -63,13 +67,11 @@ class Scorer:
     @torch.no_grad()
     def start(self, network: AssembledNetwork, route: Route) -> None:
         """Give a newly built network its fitted stitches, and the probe as its head."""
-        (probe,) = self.probes([route])
+        weight, bias = self._heads[route][1:] if route in self._heads else _head_from(self.probes([route])[0])
         for position, stitch in enumerate(network.stitches, 1):
             entered = Route(route.size, route.blocks[: position + 1])
             stitch.load_state_dict(self._stitch(entered.stopping_at(entered.last.start + 1)).state_dict())
-        sharpness = probe.sharpness(FINE_TUNING.label_smoothing)  # more confidence would have to be unlearned
-        network.head.linear.weight.copy_(probe.weights.T * sharpness)
-        network.head.linear.bias.copy_(probe.intercept * sharpness)
+        network.head.linear.load_state_dict({"weight": weight, "bias": bias})
 
     def forget_outputs(self) -> None:
         self._cache.clear()
@@ -125,3 +127,8 @@ class Scorer:
             stitch.fit(*(torch.cat([self._output(each, batch) for batch in batches]) for each in (front, own_front)))
             self._stitches[route] = stitch
         return self._stitches[route]
+
+
+def _head_from(probe: RidgeProbe) -> tuple[Tensor, Tensor]:
+    sharpness = probe.sharpness(FINE_TUNING.label_smoothing)  # more confidence would have to be unlearned
+    return probe.weights.T * sharpness, probe.intercept * sharpness

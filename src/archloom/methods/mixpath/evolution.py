@@ -1,6 +1,7 @@
 """Searching the trained supernet: NSGA-II, and random search as its baseline."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -81,13 +82,13 @@ class Region:
         return sorted((scored[index] for index in best), key=lambda selection: -scores[selection])
 
 
-Score = Callable[[Selection], float]
+Scoring = Callable[[Selection], float]
 
 
-def _new_ones(region: Region, propose: Callable[[], np.ndarray], seen: set[Selection]) -> Iterator[np.ndarray]:
-    misses = 0
+def _distinct_draws(region: Region, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    misses, seen = 0, set[Selection]()
     while misses < _PATIENCE:
-        genome = propose()
+        genome = region.draw(rng)
         misses += 1
         if region.selection(genome) not in seen:
             seen.add(region.selection(genome))
@@ -95,10 +96,9 @@ def _new_ones(region: Region, propose: Callable[[], np.ndarray], seen: set[Selec
             yield genome
 
 
-def random_search(region: Region, score: Score, seed: int) -> Iterator[tuple[Selection, float]]:
+def random_search(region: Region, score: Scoring, seed: int) -> Iterator[tuple[Selection, float]]:
     """Yields each new network with its score, for as long as it is asked."""
-    rng = np.random.default_rng(seed)
-    for genome in _new_ones(region, lambda: region.draw(rng), set()):
+    for genome in _distinct_draws(region, np.random.default_rng(seed)):
         yield region.selection(genome), score(region.selection(genome))
 
 
@@ -122,12 +122,10 @@ class _FittingMutation(Mutation):
         return mutant
 
 
-def nsga2(region: Region, score: Score, seed: int) -> Iterator[tuple[Selection, float]]:
+def nsga2(region: Region, score: Scoring, seed: int) -> Iterator[tuple[Selection, float]]:
     """Yields each new network with its score, for as long as it is asked."""
     rng, seen = np.random.default_rng(seed), set[Selection]()
-    founders = [
-        genome for _, genome in zip(range(POPULATION), _new_ones(region, lambda: region.draw(rng), set()), strict=False)
-    ]
+    founders = list(islice(_distinct_draws(region, rng), POPULATION))
     if len(founders) < POPULATION or len(region.lengths) < 2:  # nothing to cross
         yield from random_search(region, score, seed)
         return
