@@ -33,7 +33,8 @@ def print_result(result: "Result", out: Path) -> None:
     print(f"; balanced {test.balanced_accuracy:.2%}; validation {result.validation_accuracy:.2%}")
     winner, rivals = result.candidates[result.winner], [each for each in result.candidates if each.stock and each.race]
     if rivals and winner.race and not winner.stock:
-        print(f"In the race's first round it had {winner.race[0]:.1%}, and the stock model {rivals[0].race[0]:.1%}.")
+        print(f"After a short training it had {winner.race[0]:.1%} and the stock model {rivals[0].race[0]:.1%}", end="")
+        print("; full training would narrow that gap.")
     print(f"Model: {out / 'model.onnx'}   Report: {out / 'report.html'}")
     print(f"Next: archloom predict {shlex.quote(str(out))} IMAGE")
 
