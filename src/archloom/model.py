@@ -14,7 +14,7 @@ from archloom.errors import ArchloomError
 from archloom.inference.images import ImageSource, UnreadableImageError, find_images
 from archloom.inference.metrics import Figures, compare_labels
 from archloom.inference.predictor import Prediction, Predictor
-from archloom.runs.result import Split
+from archloom.runs.data import Split
 from archloom.runs.stored import StoredModel
 from archloom.storage import digest
 

@@ -16,7 +16,7 @@ from archloom.data.splits import assign_parts, families_of
 from archloom.errors import ArchloomError
 from archloom.inference.images import DETAIL_PIXELS, FULL_WHITE, ImageFile
 from archloom.runs.clock import OffTheClock
-from archloom.runs.result import DataSummary, Split
+from archloom.runs.data import DataSummary, Split
 from archloom.storage import digest
 from archloom.tables import plain_spelling
 

@@ -18,8 +18,9 @@ from archloom.networks.custom import UserSpace
 from archloom.networks.families import as_architecture, build_network
 from archloom.networks.weights import load_weights
 from archloom.pipeline.delivery import score_test_images
+from archloom.runs.data import Split
 from archloom.runs.folder import RunFolder
-from archloom.runs.result import Candidate, Result, Split, heat_name
+from archloom.runs.result import Candidate, Result, heat_name
 from archloom.storage import Value, write_bytes
 from archloom.training.evaluation import sharpen
 

@@ -10,10 +10,11 @@ from archloom.data.dataset import Dataset, Reading, read_dataset
 from archloom.data.sources import Data
 from archloom.data.store import PixelStore
 from archloom.pipeline.plan import Plan
+from archloom.runs.data import DataSummary, Split
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Decided, Journal
 from archloom.runs.ledger import Ledger
-from archloom.runs.result import DataSummary, Result, Split
+from archloom.runs.result import Result
 
 if TYPE_CHECKING:
     from archloom.pipeline.setup import Check

@@ -17,9 +17,9 @@ from archloom.pipeline.estimates import shortest_run_seconds
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.portfolio import Portfolio
 from archloom.pipeline.request import Request
+from archloom.runs.data import DataSummary
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Decided
-from archloom.runs.result import DataSummary
 from archloom.storage import Document
 from archloom.training.throughput import has_bfloat16, measure_throughput, untimed_precision
 from archloom.workers.devices import choose_device

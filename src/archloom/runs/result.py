@@ -1,11 +1,11 @@
-"""What a finished run says about itself: result.json, mistakes.json and split.json."""
+"""What a finished run says about itself: result.json and mistakes.json."""
 
 from typing import Any
 
 from pydantic import Field, model_validator
 
-from archloom.inference.images import FULL_WHITE
 from archloom.inference.metrics import Figures
+from archloom.runs.data import DataSummary
 from archloom.storage import Document, Value
 
 FINAL = "final"  # the name of the winner's training
@@ -43,20 +43,6 @@ class Candidate(Value):
         """Up to 0.2, the race had one round."""
         accuracy = stored.get("validation_accuracy")
         return stored if accuracy is None else {"race": (accuracy,), **stored}
-
-
-class DataSummary(Value):
-    classes: list[str]
-    train: int
-    validation: int
-    test: int
-    height: int
-    width: int
-    skipped: dict[str, str]  # path: reason
-    notes: list[str]
-    white: int = FULL_WHITE  # the 16-bit value that stands for 255
-    source: str | None = None  # None for data in memory
-    sample: int | None = None  # about how many images were read, if there was no time for all
 
 
 class HeldOut(Value):
@@ -119,16 +105,3 @@ class Mistake(Value):
 
 class Mistakes(Document):
     most_confident: list[Mistake]
-
-
-class Split(Document):
-    """Which file served what: for each part, paths below the data folder with a digest of the file's bytes."""
-
-    train: dict[str, str]
-    validation: dict[str, str]
-    test: dict[str, str]
-    inherited: list[str] = []  # noqa: RUF012  # what the runs behind --from had seen
-
-    def seen(self) -> set[str]:
-        """The digests of the files that have shaped the model."""
-        return {*self.train.values(), *self.validation.values(), *self.inherited}
