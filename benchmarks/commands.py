@@ -11,7 +11,7 @@ from typing import Any
 
 import archloom
 from archloom.cost.measure import tables_folder
-from archloom.inference.images import find_images
+from archloom.inference.files import find_images
 from benchmarks.images import generated_images
 
 _BARE_PREDICTION = """
@@ -32,7 +32,7 @@ def _time(arguments: list[Any], cache: Path) -> dict[str, float]:
 
 
 def _commands(data: Path, scratch: Path) -> dict[str, list[Any]]:
-    cli, model, image = ["-m", "archloom"], scratch / "search", Path(data, *next(find_images(data)))
+    cli, model, image = ["-m", "archloom"], scratch / "search", find_images(data)[0]
     limits = ["--latency", "1ms", "--time", "40s"]
 
     def python(call: str, *arguments: Path) -> list[Any]:

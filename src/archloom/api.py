@@ -1,7 +1,7 @@
 """The Python interface. Heavy imports wait until a function needs them, and then count against its time."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,10 @@ from archloom.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from archloom.data.sources import Data
-    from archloom.inference.images import ImageSource
+    from archloom.evaluation import Evaluation
+    from archloom.inference.pictures import ImageSource
     from archloom.inference.predictor import Prediction
-    from archloom.model import Evaluation, Model
+    from archloom.model import Model
     from archloom.networks.custom import UserSpace
     from archloom.pipeline.exporting import Export
     from archloom.pipeline.plan import Plan
@@ -43,6 +44,10 @@ def search(
     ray: str | None = None,
     from_: PathLike | None = None,
     search_only: bool | None = None,
+    labels: str | None = None,
+    group: str | None = None,
+    split: str | None = None,
+    ignore: str | Sequence[str] | None = None,
     config: PathLike | None = None,
     assemble: Mapping[str, Any] | None = None,
     gdas: Mapping[str, Any] | None = None,
@@ -52,7 +57,8 @@ def search(
 ) -> "Result | TextResult":
     """Find, train and export the most accurate network for `data` that fits `budget`, into the folder `out`.
 
-    `data` is a path, a name such as "cifar10", `(images, labels)`, a Dataset, or a dictionary of those two by part.
+    `data` is a path, a name such as "cifar10", a DataFrame, `(images, labels)`, a Dataset, or a dictionary of those by
+    part. `labels`, `group`, `split` and `ignore` settle what its layout leaves in doubt.
     The same call resumes an unfinished run. What is not given comes from the TOML file `config`, or else has its
     default: method "auto", seed 0, device "auto", a searched size, and ten minutes unless `epochs` is given.
     `space` names a built-in search space, or is your own: a module that holds `archloom.nn.Choice`s, or a function
@@ -60,9 +66,10 @@ def search(
     of a Ray cluster. With `space="recurrent"`, `data` is a text file or a folder of them.
     """
     options = {"method": method, "size": size, "epochs": epochs, "seed": seed, "device": device, "ray": ray}
+    layout = {"labels": labels, "group": group, "split": split, "ignore": ignore}
     tables = {"assemble": assemble, "gdas": gdas, "mixpath": mixpath, "relational": relational, "training": training}
     reused = None if from_ is None else os.fspath(from_)
-    plan = _plan(budget, config, space, **options, **tables, search_only=search_only, from_=reused)
+    plan = _plan(budget, config, space, **options, **layout, **tables, search_only=search_only, from_=reused)
     return _run(data, out, plan)
 
 
@@ -78,6 +85,10 @@ def train(
     seed: int | None = None,
     device: str | None = None,
     from_: PathLike | None = None,
+    labels: str | None = None,
+    group: str | None = None,
+    split: str | None = None,
+    ignore: str | Sequence[str] | None = None,
     config: PathLike | None = None,
     assemble: Mapping[str, Any] | None = None,
     gdas: Mapping[str, Any] | None = None,
@@ -98,9 +109,10 @@ def train(
         source.refuse_if_unfinished()
         architecture = source.architecture if source.architecture.is_file() else architecture
     options = {"size": size, "epochs": epochs, "seed": seed, "device": device, "architecture": os.fspath(architecture)}
+    layout = {"labels": labels, "group": group, "split": split, "ignore": ignore}
     tables = {"assemble": assemble, "gdas": gdas, "training": training}
     earlier = None if from_ is None else os.fspath(from_)
-    return _run(data, out, _plan(budget, config, space, **options, **tables, from_=earlier))
+    return _run(data, out, _plan(budget, config, space, **options, **layout, **tables, from_=earlier))
 
 
 def check(
@@ -110,6 +122,10 @@ def check(
     method: str | None = None,
     space: "str | UserSpace | None" = None,
     size: int | None = None,
+    labels: str | None = None,
+    group: str | None = None,
+    split: str | None = None,
+    ignore: str | Sequence[str] | None = None,
     config: PathLike | None = None,
     assemble: Mapping[str, Any] | None = None,
     gdas: Mapping[str, Any] | None = None,
@@ -117,8 +133,9 @@ def check(
     relational: Mapping[str, Any] | None = None,
 ) -> "Check | TextCheck":
     """Read the data and test the budget as a search would, without searching or training."""
+    layout = {"labels": labels, "group": group, "split": split, "ignore": ignore}
     tables = {"assemble": assemble, "gdas": gdas, "mixpath": mixpath, "relational": relational}
-    plan = _plan(budget, config, space, method=method, size=size, **tables)
+    plan = _plan(budget, config, space, method=method, size=size, **layout, **tables)
     return _subject(plan.request.space, None).check(data, plan)
 
 
@@ -146,8 +163,11 @@ def predict(model: PathLike, images: "ImageSource | list[ImageSource]") -> "list
     return load(model).predict(images)  # type: ignore[arg-type]
 
 
-def evaluate(model: PathLike, data: "Data") -> "Evaluation | TextEvaluation":
-    return load(model).evaluate(data)
+def evaluate(model: PathLike, data: "Data", **layout: Any) -> "Evaluation | TextEvaluation":
+    """`labels`, `group`, `split` and `ignore` are as for `search`."""
+    from archloom.model import Model
+
+    return opened.evaluate(data, **layout) if isinstance(opened := load(model), Model) else opened.evaluate(data)
 
 
 def measure(model: PathLike) -> "Timing":

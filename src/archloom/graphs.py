@@ -88,6 +88,10 @@ def sweep(
     seeds: int | None = None,
     device: str | None = None,
     ray: str | None = None,
+    labels: str | None = None,
+    group: str | None = None,
+    split: str | None = None,
+    ignore: str | Sequence[str] | None = None,
     training: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
     """Train a network on each graph and on the complete one, and return the rows of `out`/results.csv.
@@ -100,7 +104,8 @@ def sweep(
 
     refuse_missing(data)
     options = {"space": space, "width": width, "size": size, "epochs": epochs, "seeds": seeds, "device": device}
-    request = make_sweep_request(Budget(time=time), {**options, "ray": ray, "training": training})
+    layout = {"labels": labels, "group": group, "split": split, "ignore": ignore}
+    request = make_sweep_request(Budget(time=time), {**options, **layout, "ray": ray, "training": training})
     given = None if graphs is None else _read(graphs, directed)
     from archloom.networks.relational.layouts import LAYOUTS
     from archloom.pipeline import sweep as pipeline

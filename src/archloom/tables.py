@@ -16,10 +16,11 @@ COMMENT = r"^ *#+( .*)?$"  # with the space, so that #1 can be a name
 
 @dataclass(frozen=True)
 class Row:
-    path: Path
+    path: Path | str
     line: int
     cells: list[str]
     columns: Mapping[str, int] | None = None
+    unit: str = "line"
 
     def text(self, column: str | int) -> str:
         """Empty if the table has no such column."""
@@ -27,7 +28,7 @@ class Row:
         return self.cells[position] if position < len(self.cells) else ""
 
     def refusal(self, problem: str) -> ArchloomError:
-        return ArchloomError(f"{self.path}, line {self.line}: {problem}.")
+        return ArchloomError(f"{self.path}, {self.unit} {self.line}: {problem}.")
 
     def number(self, column: str | int) -> float:
         value = as_number(self.text(column))
@@ -46,15 +47,22 @@ def as_number(text: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def as_utf8(path: Path, content: bytes) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise ArchloomError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+
+
 def read_rows(path: Path, ignoring: str = COMMENT) -> list[Row]:
+    return parse_rows(path, as_utf8(path, path.read_bytes()), ignoring)
+
+
+def parse_rows(path: Path, text: str, ignoring: str) -> list[Row]:
     """Without empty rows. Cells are parted by tabs, semicolons, commas or else spaces.
 
     `ignoring` is a pattern for text to leave out.
     """
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ArchloomError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     text = re.sub(ignoring, "", unicodedata.normalize("NFC", text), flags=re.MULTILINE)
     lines = [line for line in text.split("\n") if line.strip()]
     # A mark that only some lines have, such as the rows and not the header, is text within a cell.

@@ -18,6 +18,9 @@ from archloom.cli.options import (
     Data,
     Device,
     Epochs,
+    Group,
+    Ignore,
+    Labels,
     Latency,
     Macs,
     MethodName,
@@ -29,6 +32,7 @@ from archloom.cli.options import (
     Seed,
     Size,
     Space,
+    Split,
     Time,
     option,
 )
@@ -66,6 +70,10 @@ def search(
     ray: Ray = None,
     from_: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Reuse that run's supernet.")] = None,
     search_only: Annotated[bool, typer.Option("--search-only", help="Stop at the first choice, untrained.")] = False,
+    labels: Labels = None,
+    group: Group = None,
+    split: Split = None,
+    ignore: Ignore = None,
     config: Config = None,
 ) -> None:
     """Find, train and export the best network that fits."""
@@ -83,6 +91,10 @@ def search(
         ray=ray,
         from_=from_,
         search_only=search_only or None,
+        labels=labels,
+        group=group,
+        split=split,
+        ignore=ignore or None,
         config=config,
     )
     _print_result(result, out)
@@ -98,12 +110,27 @@ def check(
     method: MethodName = None,
     space: Space = None,
     size: Size = None,
+    labels: Labels = None,
+    group: Group = None,
+    split: Split = None,
+    ignore: Ignore = None,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what is read and what the budget allows."""
     budget = Budget(latency=latency, params=params, macs=macs, time=time)
-    found = api.check(data, budget=budget, method=method, space=space, size=size, config=config)
+    found = api.check(
+        data,
+        budget=budget,
+        method=method,
+        space=space,
+        size=size,
+        labels=labels,
+        group=group,
+        split=split,
+        ignore=ignore or None,
+        config=config,
+    )
     _print(found, _output_for(found).print_check, as_json)
 
 
@@ -121,6 +148,10 @@ def train(
     seed: Seed = None,
     device: Device = None,
     from_: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Start from that run's weights.")] = None,
+    labels: Labels = None,
+    group: Group = None,
+    split: Split = None,
+    ignore: Ignore = None,
     config: Config = None,
 ) -> None:
     """Train and export one given network."""
@@ -135,6 +166,10 @@ def train(
         seed=seed,
         device=device,
         from_=from_,
+        labels=labels,
+        group=group,
+        split=split,
+        ignore=ignore or None,
         config=config,
     )
     _print_result(result, out)
@@ -150,9 +185,17 @@ def predict(
 
 
 @app.command()
-def evaluate(model: ModelPath, data: Data, as_json: AsJson = False) -> None:
+def evaluate(
+    model: ModelPath,
+    data: Data,
+    labels: Labels = None,
+    group: Group = None,
+    split: Split = None,
+    ignore: Ignore = None,
+    as_json: AsJson = False,
+) -> None:
     """Measure accuracy on labelled images, or perplexity on text."""
-    found = api.evaluate(model, data)
+    found = api.evaluate(model, data, labels=labels, group=group, split=split, ignore=ignore or None)
     _print(found, _output_for(found).print_evaluation, as_json)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import archloom
-from archloom.cli.options import AsJson, Data, Device, Ray, Size, option
+from archloom.cli.options import AsJson, Data, Device, Group, Ignore, Labels, Ray, Size, Split, option
 from archloom.tables import to_csv
 
 if TYPE_CHECKING:
@@ -76,9 +76,14 @@ def sweep(
     seeds: Annotated[int | None, option("N", "Runs of each graph; 1 by default.")] = None,
     device: Device = None,
     ray: Ray = None,
+    labels: Labels = None,
+    group: Group = None,
+    split: Split = None,
+    ignore: Ignore = None,
 ) -> None:
     """Train one network on many graphs."""
     options = {"space": space, "width": width, "size": size, "epochs": epochs, "time": time, "seeds": seeds}
+    options |= {"labels": labels, "group": group, "split": split, "ignore": ignore or None}
     archloom.graphs.sweep(data, out=out, graphs=graphs or None, directed=directed, device=device, ray=ray, **options)
     print(f"Results: {out / 'results.csv'}")
     print(f"Next: archloom graphs analyse {shlex.quote(str(out))} --out {shlex.quote(str(out / 'figures'))}")

@@ -12,8 +12,8 @@ from archloom.progress import count, say
 from archloom.tables import as_text
 
 if TYPE_CHECKING:
+    from archloom.evaluation import Evaluation
     from archloom.inference.predictor import Prediction
-    from archloom.model import Evaluation
     from archloom.pipeline.exporting import Export
     from archloom.pipeline.setup import Check
     from archloom.runs.result import Outcome, Result

@@ -1,4 +1,4 @@
-"""Class folders in a zip or tar archive. Nothing is extracted by name, so no member can choose where it lands."""
+"""The files in a zip or tar archive. Nothing is extracted by name, so no member can choose where it lands."""
 
 import gzip
 import lzma
@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from archloom.data.folders import label_by_folder
-from archloom.data.listing import Entry, printable
+from archloom.data.listing import Entry, Listing, printable
 from archloom.data.packs import Pack, refuse_a_bomb
+from archloom.data.table import TABLE_SUFFIXES
 from archloom.errors import ArchloomError
-from archloom.inference.images import is_clutter, is_image_name
+from archloom.inference.files import is_clutter, is_image_name
 
 _LARGEST_MEMBER = 1 << 30
 _LONGEST_PADDING = 1 << 24
@@ -25,7 +25,8 @@ Name = tuple[str, ...]
 Members = Iterator[tuple[Name, bytes | Name]]  # the content, or the member that a link points to
 
 
-def fill_from_archive(archive: Path, pack: Pack) -> tuple[list[Entry], list[str]]:
+def fill_from_archive(archive: Path, pack: Pack) -> Listing:
+    """Its images and tables, as entries without labels."""
     spans: dict[Name, tuple[int, int]] = {}
     links: dict[Name, Name] = {}
     try:
@@ -45,8 +46,7 @@ def fill_from_archive(archive: Path, pack: Pack) -> tuple[list[Entry], list[str]
             spans |= {
                 name + below[len(target) :]: span for below, span in files.items() if below[: len(target)] == target
             }
-    entries, notes = label_by_folder(archive, sorted(spans))
-    return [entry._replace(span=spans[tuple(entry.path.split("/"))]) for entry in entries], notes
+    return Listing(archive, [Entry("/".join(name), "", "train", span=spans[name]) for name in sorted(spans)])
 
 
 def _parts(name: str) -> Name:
@@ -54,7 +54,8 @@ def _parts(name: str) -> Name:
 
 
 def _is_wanted(archive: Path, name: Name, size: int) -> bool:
-    wanted = bool(name) and is_image_name(name[-1]) and not any(map(is_clutter, name))
+    is_table = bool(name) and name[-1].lower().endswith(TABLE_SUFFIXES) and 0 < size <= _LARGEST_MEMBER
+    wanted = bool(name) and (is_table or is_image_name(name[-1])) and not any(map(is_clutter, name))
     if wanted and size > _LARGEST_MEMBER:
         raise ArchloomError(f"{'/'.join(name)} in {archive} unpacks to over 1 GB, which is too much for one image.")
     return wanted

@@ -1,28 +1,33 @@
 """Labelled images, read, checked and split."""
 
-import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from archloom.data.cache import Cache, Decoded
+from archloom.cores import usable_cores
+from archloom.data import findings
+from archloom.data.cache import Cache
+from archloom.data.history import digests_by_0_4, history_of, record_split
 from archloom.data.images import ImageSet
-from archloom.data.listing import Entry, Part, names, printable, thinned
+from archloom.data.inspection import with_levels
+from archloom.data.kinship import Kinship, near_pairs
+from archloom.data.layout import IMAGE, Layout
+from archloom.data.listing import Entry, names, printable, thinned
 from archloom.data.sources import Data, describe_source, list_data, location
-from archloom.data.splits import assign_parts, families_of
+from archloom.data.splits import TEST, TRAIN, VALIDATION, Sides, assign_parts
 from archloom.errors import ArchloomError
-from archloom.inference.images import DETAIL_PIXELS, FULL_WHITE, ImageFile
+from archloom.inference.files import ImageFile
+from archloom.inference.pictures import DETAIL_PIXELS
 from archloom.runs.clock import OffTheClock
 from archloom.runs.data import DataSummary, Split
 from archloom.storage import digest
-from archloom.tables import plain_spelling
 
 _MOST_UNREADABLE = 0.05
-_DARK = 32
 _FEWEST_IMAGES, _FEWEST_PER_CLASS = 2000, 10
+_NEARLY_ALL = 0.9
+_SHOWN_NEAR_COPIES = 6
 
 
 @dataclass(frozen=True)
@@ -31,14 +36,17 @@ class Dataset:
     validation: ImageSet
     test_files: list[tuple[ImageFile, str]]  # files and not pixels: nothing but the exported model is run on them
     test_names: list[str]
+    test_families: list[int]  # images of one family are not independent evidence
+    near_copies: list[dict[str, ImageFile]]  # a few pairs to show, by name
     summary: DataSummary
     split: Split
-    digest: str
+    digest: str  # of the files, their labels and the split
+    former_digests: Callable[[], set[str]]  # one of which 0.4.0 gave the same data
     decode_seconds_per_image: float
 
     def testing_seconds(self, latency_ms: float) -> float:
         # Decoding holds Python's lock for much of its time, so it is not shared out among the cores.
-        return len(self.test_files) * (self.decode_seconds_per_image + latency_ms / 1e3 / (os.cpu_count() or 1))
+        return len(self.test_files) * (self.decode_seconds_per_image + latency_ms / 1e3 / usable_cores())
 
 
 @dataclass(frozen=True)
@@ -58,79 +66,82 @@ def read_dataset(
     size: int | None = None,
     allow: Allowance = lambda reading: None,
     downloading: OffTheClock = nullcontext,
-    seen: Collection[str] = (),
+    earlier: Split | None = None,
+    layout: Layout = Layout(),
 ) -> Dataset:
-    """`seen` holds the digests of files that the starting weights were trained on, which cannot serve as a test."""
-    listing, source = list_data(data, downloading), describe_source(data)
+    """`earlier` is the split of a run whose weights are used again. Its images keep their sides."""
+    listing, source = list_data(data, layout, downloading), describe_source(data)
     fewest = max(_FEWEST_IMAGES, _FEWEST_PER_CLASS * len(_check_classes(source, listing.entries)))
-    cache, offered = Cache(listing, max(size or 0, DETAIL_PIXELS)), len(listing.entries)
+    cache, offered = Cache(listing, largest_side := max(size or 0, DETAIL_PIXELS)), len(listing.entries)
     if (sample := allow(Reading(offered, min(fewest, offered), cache.seconds_an_image))) is not None:
         listing = replace(listing, entries=thinned(listing.entries, sample))
         listing.notes.append(
             f"There was time to read {len(listing.entries):,} of the {offered:,} images. To use more, give more "
             "--time, or first run `archloom check`, which decodes them all."
         )
-    decoded = cache.decode(listing.entries)
-    skipped = _skipped(listing.entries, decoded)
-    rows = np.delete(np.arange(len(listing.entries)), np.array(list(decoded.failures), int))
-    entries = [entry for row, entry in enumerate(listing.entries) if row not in decoded.failures]
-    digests, file_digests = (each[rows].tolist() for each in (decoded.pixel_digests, decoded.file_digests))
-    file_digests = list(map(bytes.decode, file_digests))
+    decoded, failures = cache.decode(listing.entries)
+    skipped = _skipped(listing.entries, failures)
+    rows = np.delete(np.arange(len(listing.entries)), np.array(list(failures), int))
+    entries = [listing.entries[row] for row in rows.tolist()]
     classes = _check_classes(source, entries)
-    parts = assign_parts(entries, digests)
-    notes = listing.notes + _duplicate_notes(entries, digests, len(entries) - sum(map(len, parts.values())))
-    families = families_of(entries, digests) if seen else []
-    trained_on = {family for family, file in zip(families, file_digests, strict=False) if file in seen}
-    if known := {index for index in parts["test"] if seen and families[index] in trained_on}:
-        parts["test"] = [index for index in parts["test"] if index not in known]
-        notes.append(f"Left out {len(known)} test images that the earlier run was trained on, or their like.")
-    if not parts["validation"] or not parts["test"]:
-        raise ArchloomError(
-            f"{source} has too few different images to hold some out for validation and testing. "
-            "Add images: each class needs at least three, or three groups, and twenty or more is better."
+    numbers = {name: number for number, name in enumerate(classes)}
+    labels, records = np.array([numbers[entry.label] for entry in entries]), decoded.records[rows]
+
+    prints, pairs = decoded.fingerprints(rows), np.empty((0, 2), int)
+    if layout.group != IMAGE:
+        pairs = cache.near_copies(
+            digest(records["pixel_digest"].tobytes() + labels.tobytes()),
+            lambda: near_pairs(records, prints, labels, lambda some: decoded.thumbnails(rows[some])),
         )
-    store, class_numbers = decoded.store, {name: number for number, name in enumerate(classes)}
+    kin = Kinship(entries, records, pairs)
+    sides = assign_parts(kin, labels, history_of(earlier, records, prints, layout) if earlier else None)
+    _require_a_test(source, kin, labels, sides, earlier is not None)
+    train, validation, test = (np.flatnonzero(sides.parts == part) for part in (TRAIN, VALIDATION, TEST))
 
-    def image_set(part: Part) -> ImageSet:
-        labels = [class_numbers[entries[index].label] for index in parts[part]]
-        return ImageSet(store, rows[parts[part]], np.array(labels), len(classes))
-
-    def files(part: Part) -> dict[str, str]:
-        return {printable(entries[index].path): file_digests[index] for index in parts[part]}
-
-    train = image_set("train")
-    if (brightest := int(store.read(train.rows[:: 1 + len(train) // 64]).max())) < _DARK:
-        notes.append(f"The images reach only {brightest} of 255. If they have more than 8 bits, stretch their range.")
-    spellings = Counter(map(plain_spelling, classes))
-    if alike := [name for name in classes if spellings[plain_spelling(name)] > 1]:
-        notes.append(f"These are separate classes, though they are spelled alike: {names(alike)}.")
-    if untested := set(classes) - {entries[index].label for index in parts["test"]}:
-        notes.append(f"There is no test image of {names(untested)}.")
-    # The split follows the pixels, so whatever changes them or binds images together makes it other data.
-    described = [(entry.label, entry.part, each) for entry, each in zip(entries, file_digests, strict=True)]
-    binding = [*(e.group for e in entries if e.group), *{decoded.white} - {FULL_WHITE}]
-    binding += ["hashed at the usual size"] * (max(store.shape) > DETAIL_PIXELS)
+    # The levels follow the training images, which are known only now. The cache has mostly guessed them.
+    rule = with_levels(cache.typical.rule, records[train] if records["depth"][train].any() else records)
+    if rule != cache.typical.rule:
+        cache.use(rule)
+        decoded, lost = cache.decode(listing.entries)
+        if set(lost) != set(failures):
+            raise ArchloomError(f"The files of {source} changed while they were read. Run the command again.")
+    store = decoded.store
+    notes = [
+        *listing.notes,
+        *findings.about_kin(kin, labels, sides),
+        *["Near-copies were not looked for. If there are any, the test flatters the model."] * (layout.group == IMAGE),
+        *findings.about_pixels(entries, records, rule, max(store.shape), largest_side),
+        *findings.about_classes(classes, labels, sides),
+    ]
     summary = DataSummary(
         classes=classes,
-        train=len(parts["train"]),
-        validation=len(parts["validation"]),
-        test=len(parts["test"]),
+        train=len(train),
+        validation=len(validation),
+        test=len(test),
         height=store.shape[0],
         width=store.shape[1],
         skipped=skipped,
         notes=notes,
-        white=decoded.white,
+        labels_from=listing.labels_from,
+        near_copies=None if layout.group == IMAGE else findings.count_near_copies(kin),
+        longest_side=int(np.median(records["longest_side"])),
+        pixels=rule,
         source=location(data),
         sample=sample,
     )
+    shown = findings.near_copy_examples(kin, _SHOWN_NEAR_COPIES)
+    described = (records["file_digest"], labels, sides.parts, np.array([*classes, rule.model_dump_json()]))
     return Dataset(
-        train=train,
-        validation=image_set("validation"),
-        test_files=[(listing.file(entries[index]), entries[index].label) for index in parts["test"]],
-        test_names=[printable(entries[index].path) for index in parts["test"]],
+        train=ImageSet(store, rows[train], labels[train], len(classes)),
+        validation=ImageSet(store, rows[validation], labels[validation], len(classes)),
+        test_files=[(listing.file(entries[at]), entries[at].label) for at in test],
+        test_names=[printable(entries[at].path) for at in test],
+        test_families=kin.families[test].tolist(),
+        near_copies=[{printable(entries[at].path): listing.file(entries[at]) for at in pair} for pair in shown],
         summary=summary,
-        split=Split(train=files("train"), validation=files("validation"), test=files("test"), inherited=sorted(seen)),
-        digest=digest(repr(described + binding).encode()),
+        split=record_split(kin, sides, prints, earlier),
+        digest=digest(b"".join(each.tobytes() for each in described)),
+        former_digests=lambda: digests_by_0_4(kin),
         decode_seconds_per_image=cache.typical.seconds_per_image,
     )
 
@@ -149,9 +160,9 @@ def _check_classes(source: str, entries: list[Entry]) -> list[str]:
     return sorted(classes)
 
 
-def _skipped(entries: list[Entry], decoded: Decoded) -> dict[str, str]:
-    skipped = {printable(entries[row].path): reason for row, reason in decoded.failures.items()}
-    if len(skipped) > max(3, _MOST_UNREADABLE * len(entries)) or len(skipped) == len(entries):
+def _skipped(entries: list[Entry], failures: dict[int, str]) -> dict[str, str]:
+    skipped = {printable(entries[row].path): reason for row, reason in failures.items()}
+    if len(skipped) > max(3, _MOST_UNREADABLE * len(entries)) or len(failures) == len(entries):
         examples = "; ".join(f"{path} ({reason})" for path, reason in list(skipped.items())[:3])
         raise ArchloomError(
             f"{len(skipped)} of {len(entries)} images cannot be read, such as {examples}. Convert or remove them."
@@ -159,16 +170,24 @@ def _skipped(entries: list[Entry], decoded: Decoded) -> dict[str, str]:
     return skipped
 
 
-def _duplicate_notes(entries: list[Entry], digests: list[bytes], repeats: int) -> list[str]:
-    copies, uses = defaultdict(list), Counter(digests)
-    for entry, each in zip(entries, digests, strict=True):
-        if uses[each] > 1:
-            copies[each].append(entry)
-    conflicts = [group for group in copies.values() if len({entry.label for entry in group}) > 1]
-    notes = []
-    if repeats:
-        notes.append(f"Left out {repeats} validation or test images that repeat another, or whose group is trained on.")
-    if conflicts:
-        example = " and ".join(printable(entry.path) for entry in conflicts[0][:2])
-        notes.append(f"{len(conflicts)} images stand under more than one label, such as {example}.")
-    return notes
+def _require_a_test(source: str, kin: Kinship, labels: np.ndarray, sides: Sides, has_history: bool) -> None:
+    _, firsts, sizes = np.unique(kin.scenes * (labels.max() + 1) + labels, return_index=True, return_counts=True)
+    largest = np.zeros(labels.max() + 1, int)
+    np.maximum.at(largest, labels[firsts], sizes)
+    if largest.sum() >= _NEARLY_ALL * len(labels) and (examples := findings.near_copy_examples(kin, 1)):
+        example = " and ".join(printable(kin.entries[at].path) for at in examples[0])
+        raise ArchloomError(
+            f"No honest test is possible: in each class of {source}, nearly all images show one scene, such as "
+            f"{example}. Add images of other scenes. If they are separate things before a fixed camera, give "
+            "--group image."
+        )
+    if has_history and TEST not in sides.parts:
+        raise ArchloomError(
+            f"No honest test is possible: the earlier run may have been trained on nearly every image of {source}. "
+            "Add new images, or leave out --from."
+        )
+    if VALIDATION not in sides.parts or TEST not in sides.parts:
+        raise ArchloomError(
+            f"{source} has too few different images to hold some out for validation and testing. "
+            "Add images: each class needs at least three scenes or groups, and twenty or more is better."
+        )

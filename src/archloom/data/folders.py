@@ -1,87 +1,126 @@
-"""The layout of class folders, with or without train, val and test, on disk or in an archive."""
+"""What the names of folders say about the images in them: their part, their class and their group."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cached_property
 
-from archloom.data.listing import PART_NAMES, Entry, class_name, names, part_named_in, printable
-from archloom.errors import ArchloomError
-from archloom.inference.images import is_clutter, is_image_name
+from archloom.data.listing import PART_NAMES, Part, class_name, names, part_named_in
+from archloom.inference.files import Folder
 
-EXPECTED = "Give one folder for each class, such as cats/1.jpg and dogs/2.jpg, or a CSV file of path and label."
-FOR_TEXT = "For plain text, give --space recurrent, or train gdas-rnn."
-
-
-def label_by_folder(root: Path, files: Sequence[tuple[str, ...]]) -> tuple[list[Entry], list[str]]:
-    """The entries for files given as path parts, and notes on those that were left out."""
-    if not files:
-        raise ArchloomError(f"There are no images in {root}. {EXPECTED} {FOR_TEXT}")
-    depth = 0
-    while len({parts[depth] for parts in files}) == 1 and all(len(parts) > depth + 2 for parts in files):
-        depth += 1  # a folder that only wraps the others
-    has_parts = _has_parts(root, [parts[depth:] for parts in files])
-    if not has_parts:
-        _refuse_parts_in_disguise(root, [parts[depth:] for parts in files if len(parts) > depth + 1])
-    entries, unused, label_of = [], defaultdict[str, int](int), cache(class_name)  # a million entries share a label
-    for parts in files:
-        part = PART_NAMES.get(parts[depth].lower()) if has_parts else "train"
-        below = parts[depth + has_parts :]
-        if part is None or len(below) < 2:
-            unused["/".join(parts[: min(depth + 1, len(parts) - 1)]) or "."] += 1
-        else:
-            entries.append(Entry("/".join(parts), label_of(below[0]), part))
-    if not entries:
-        raise ArchloomError(f"The images in {root} have no labels. {EXPECTED}")
-    notes = [
-        f"Left out {number} images in {printable(name)}: not in a class folder." for name, number in unused.items()
-    ]
-    return entries, notes
+# A folder that only holds files, such as images_part_2 or batch0.
+_CONTAINER = r"(image|img|jpe?g|png|data|dataset|files|upload|part|batch|shard|chunk|folder)s?"
+_FEWEST_GROUPS_A_CLASS = 5
 
 
-def empty_classes(root: Path, entries: Sequence[Entry]) -> list[str]:
-    """Notes on folders and broken links that stand beside the classes and hold no image."""
-    folders = {entry.path.rpartition("/")[0]: entry.label for entry in entries}
-    classes = {
-        next(each for each in (root / folder, *(root / folder).parents) if class_name(each.name) == label)
-        for folder, label in folders.items()
-    }
-    beside = {each for parent in {each.parent for each in classes} for each in parent.iterdir()} - classes
-    return [
-        f"There is no image in {printable(each.relative_to(root).as_posix())}, so it is not a class."
-        for each in sorted(beside)
-        if not (each.is_file() or is_clutter(each.name) or is_image_name(each.name))
-    ]
+def is_container(name: str) -> bool:
+    words = re.findall(r"[^\W\d_]+", name.lower())
+    return bool(words) and all(re.fullmatch(_CONTAINER, word) for word in words[-2:])
 
 
-def _refuse_parts_in_disguise(root: Path, files: list[tuple[str, ...]]) -> None:
-    """Or the network would learn to tell training images from test images."""
-    nesting = {parts[0] for parts in files} - {parts[0] for parts in files if len(parts) == 2}
-    if len({part_named_in(name) for name in nesting} - {None}) > 1:
-        raise ArchloomError(
-            f"In {root}, {names(filter(part_named_in, nesting))} look like parts of the data, not classes. "
-            "Name them train, val and test, with the class folders directly inside."
+class Folders:
+    def __init__(self, folders: Iterable[Folder]) -> None:
+        """Of the folders that hold images. A folder that only wraps the others is looked through."""
+        listed = list(folders)
+        self._depth = 0
+        while len({each[: self._depth + 1] for each in listed}) == 1 and min(map(len, listed)) > self._depth + 1:
+            self._depth += 1
+        self._inner = {folder: folder[self._depth :] for folder in listed}
+        self._tops = {inner[0] for inner in self._inner.values() if inner}
+        self._nesting = {inner[0] for inner in self._inner.values() if len(inner) > 1}
+        self._top_parts = self._parts_at_the_top()
+        self.parts: dict[Folder, Part | None] = {}  # None for a folder that stands beside the parts
+        self.below: dict[Folder, Folder] = {}  # from the class folder down
+        self._place()
+
+    def _parts_at_the_top(self) -> dict[str, Part]:
+        """`train` and `test` can also be the names of classes; as parts they hold folders, or stand alone."""
+        named = {name: part for name in self._tops if (part := part_named_in(name))}
+        if len(set(named.values())) < 2:  # one alone must be plain, or a train_station would be a part
+            named = {name: part for name, part in named.items() if name.lower() in PART_NAMES}
+        stand_alone = len(named) == len(self._tops) > 1 or len({*named.values()}) == 3
+        return named if stand_alone or self._nesting & set(named) else {}
+
+    def _place(self) -> None:
+        seconds = {inner[1].lower() if len(inner) > 1 else "" for inner in self._inner.values()}
+        is_class_then_part = len(self._tops) > 1 and len(seconds) > 1 and seconds <= set(PART_NAMES)
+        is_class_then_part &= all(len(inner) == 2 for inner in self._inner.values())
+        children = defaultdict(set)
+        for inner in self._inner.values():
+            children[inner[:1]].add(inner[1:2])
+        for folder, inner in self._inner.items():
+            if self._top_parts:
+                is_wrapped = len(children[inner[:1]]) == 1 and len(inner) > 2
+                is_wrapped = is_wrapped and bool(part_named_in(inner[1]) or is_container(inner[1]))
+                self.parts[folder] = self._top_parts.get(inner[0]) if inner else None
+                self.below[folder] = inner[1 + is_wrapped :]
+            elif is_class_then_part:
+                self.parts[folder], self.below[folder] = PART_NAMES[inner[1].lower()], inner[:1]
+            else:
+                self.parts[folder], self.below[folder] = "train", inner
+
+    def names_at(self, level: int) -> dict[Folder, str]:
+        """For the folders that are so deep and lie in a part. Level 0 is that of the classes."""
+        return {
+            folder: class_name(below[level])
+            for folder, below in self.below.items()
+            if len(below) > level and self.parts[folder]
+        }
+
+    def path_of(self, folder: Folder, level: int = 0) -> Folder:
+        return folder[: len(folder) - len(self.below[folder]) + level + 1] if self.below[folder] else folder
+
+    @cached_property
+    def _subfolders(self) -> dict[str, set[str]]:
+        """By class, for those that have any."""
+        found, classes = defaultdict(set), self.names_at(0)
+        for folder, name in self.names_at(1).items():
+            found[classes[folder]].add(name)
+        return found
+
+    def subfolder_names(self) -> set[str]:
+        """Those of classes that have several, and that may be more than shelves."""
+        several = (each for each in self._subfolders.values() if len(each) > 1)
+        return {name for each in several for name in each if not is_container(name)}
+
+    def have_groups(self) -> bool:
+        """Whether the classes are divided into many numbered subfolders, as clips and patients are."""
+        found, counts = self.subfolder_names(), [len(each) for each in self._subfolders.values()]
+        are_numbered = 2 * sum(bool(re.search(r"\d", name)) for name in found) > len(found)
+        return are_numbered and statistics.median(counts) >= _FEWEST_GROUPS_A_CLASS
+
+    def doubt(self) -> str | None:
+        """Why the folders might not be classes, with the setting that applies if they are not."""
+        top, others = self._top_parts, self._tops - set(self._top_parts)
+        if len(top) == 1 and others:
+            cure = f"If it is a part, give --ignore {min(others)}; if it is a class, rename it"
+            return f"{names(top)} could be a class or a part of the data, beside {names(others)}. {cure}"
+        if not top:
+            deep = [inner for inner in self._inner.values() if len(inner) > 2 and inner[1].lower() in PART_NAMES]
+            if deep:
+                return f"{names({inner[0] for inner in deep})} holds parts of the data. Give that folder as the data"
+            if tests := {name for name in self._tops if PART_NAMES.get(name.lower(), "train") != "train"}:
+                return f"{names(tests)} could be a class or images without labels. Give --ignore {min(tests)}"
+        return self._nested_in_itself() or self._classes_one_level_down()
+
+    def _nested_in_itself(self) -> str | None:
+        classes, within = self.names_at(0), defaultdict[tuple[str, Folder], set[str]](set)
+        for folder, name in classes.items():
+            within[name, self.path_of(folder)].update(self.below[folder][1:])
+        known = set(classes.values())
+        for (name, path), inner in within.items():
+            if len(again := (inner & known) - {name}) >= max(2, len(known) / 2):
+                return f"{name!r} holds {names(again)} once more. Give --ignore ./{'/'.join(path)}"
+        return None
+
+    def _classes_one_level_down(self) -> str | None:
+        """As in a folder for each patient, with a folder for each finding."""
+        uses, outer = (
+            Counter(name for each in self._subfolders.values() for name in each),
+            set(self.names_at(0).values()),
         )
-    if holders := {parts[0] for parts in files if len(parts) > 3 and parts[1].lower() in PART_NAMES}:
-        raise ArchloomError(
-            f"In {root}, {names(holders)} holds parts of the data, so it is no class. Give that folder."
-        )
-    if tests := {parts[0] for parts in files if PART_NAMES.get(parts[0].lower(), "train") != "train"}:
-        raise ArchloomError(
-            f"In {root}, {names(tests)} could be a class or images without labels. Rename it, or move it away."
-        )
-
-
-def _has_parts(root: Path, files: list[tuple[str, ...]]) -> bool:
-    """`train` and `test` can also be the names of classes; as parts, they hold folders."""
-    folders = {parts[0] for parts in files if len(parts) > 1}
-    parts_with_classes = {parts[0] for parts in files if len(parts) > 2 and parts[0].lower() in PART_NAMES}
-    others = {name for name in folders if name.lower() not in PART_NAMES}
-    if not others and not parts_with_classes and len({PART_NAMES[name.lower()] for name in folders}) > 1:
-        raise ArchloomError(f"The images in {names(folders)} of {root} have no labels. {EXPECTED}")
-    if others and len(parts_with_classes) == 1 and len(folders - others) == 1:
-        raise ArchloomError(
-            f"In {root}, {names(parts_with_classes)} could be a class or a part of the data, as it holds folders and "
-            f"stands beside {names(others)}. Rename it if it is a class; otherwise move the others away."
-        )
-    return bool(parts_with_classes)
+        recur = len(uses) > 1 and 2 * min(uses.values()) > len(outer) and not any(map(is_container, uses))
+        if recur and len(outer) > len(uses) and all(re.search(r"\d", name) for name in outer):
+            return f"each of {names(outer, 3)} holds {names(uses)}. If those are the classes, give --labels subfolders"
+        return None

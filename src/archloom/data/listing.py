@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from archloom.inference.images import ImageFile, Packed
+from archloom.inference.files import ImageFile, Packed
 
 Part = Literal["train", "validation", "test"]
 
@@ -18,7 +18,7 @@ _FEWEST_OF_A_CLASS = 5
 
 PART_NAMES: dict[str, Part] = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
@@ -36,6 +36,7 @@ class Listing:
     root: Path  # a folder, or a pack
     entries: list[Entry]
     notes: list[str] = field(default_factory=list)
+    labels_from: str = ""  # such as "the class folders"
 
     def file(self, entry: Entry) -> ImageFile:
         return self.root / entry.path if entry.span is None else Packed(entry.path, self.root, *entry.span)
@@ -54,8 +55,8 @@ def thinned(entries: Sequence[Entry], most: int) -> list[Entry]:
 
 
 def part_named_in(text: str) -> Part | None:
-    """By the last word that names one, as in seg_train or data/test-00000.parquet."""
-    words = re.findall("[a-z]+", text.lower())
+    """By the last word that names one, as in seg_train, TestSet or data/test-00000.parquet."""
+    words = [re.sub("(data)?(set|images)?$", "", word) for word in re.findall("[a-z]+", text.lower())]
     return next((PART_NAMES[word] for word in reversed(words) if word in PART_NAMES), None)
 
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -25,13 +26,14 @@ class Pack:
         return self._file.tell(), self._file.write(image)
 
 
-Fill = Callable[[Pack], tuple[list[Entry], list[str]]]  # gives entries and notes
+Fill = Callable[[Pack], Listing]  # whose root is then replaced by the pack
 
 
 class _Contents(Document):
     version: str
     entries: list[Entry]
     notes: list[str]
+    labels_from: str
 
 
 def packed(fill: Fill, name: str | None = None, version: str = "") -> Listing:
@@ -46,10 +48,11 @@ def packed(fill: Fill, name: str | None = None, version: str = "") -> Listing:
     with filelock.FileLock(path.with_suffix(".lock")):
         contents = _Contents.cached(index) if path.exists() else None
         if contents and contents.version == f"{version} {path.stat().st_size}":
-            return Listing(path, contents.entries, contents.notes)
+            return Listing(path, contents.entries, contents.notes, contents.labels_from)
         index.unlink(missing_ok=True)
         listing = _write(fill, folder, path)
-        _Contents(version=f"{version} {path.stat().st_size}", entries=listing.entries, notes=listing.notes).write(index)
+        found = {"entries": listing.entries, "notes": listing.notes, "labels_from": listing.labels_from}
+        _Contents.model_validate({"version": f"{version} {path.stat().st_size}", **found}).write(index)
     return listing
 
 
@@ -57,14 +60,14 @@ def _write(fill: Fill, folder: Path, path: Path | None) -> Listing:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         draft = Path(scratch) / "pack"
         with draft.open("wb") as file:
-            entries, notes = fill(pack := Pack(file))
+            listing = fill(pack := Pack(file))
             file.flush()
             os.fsync(file.fileno())
         target = path or folder / pack.content.hexdigest()[:20]
         # A pack that is left untouched keeps its decoded images.
         if path or not target.exists() or target.stat().st_size != draft.stat().st_size:
             shutil.move(draft, target)
-    return Listing(target, entries, notes)
+    return replace(listing, root=target)
 
 
 def refuse_a_bomb(archive: Path, unpacked_bytes: int) -> None:

@@ -1,67 +1,95 @@
-"""Parquet files in the Hugging Face layout: a column of images as bytes and path, and a column of labels."""
+"""Parquet files with a column of images, as bytes or as bytes and path. The other columns are a table about them."""
 
 import json
-from collections.abc import Sequence
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pyarrow
 import pyarrow.parquet
 
-from archloom.data.listing import PART_NAMES, Entry, Part, class_name, names, part_named_in, printable
+from archloom.data.annotations import Annotation
+from archloom.data.columns import Columns
+from archloom.data.layout import Layout
+from archloom.data.listing import Listing, names, part_named_in, printable
 from archloom.data.packs import Pack
+from archloom.data.resolution import resolve_tables
+from archloom.data.table import Table, from_columns
 from archloom.errors import ArchloomError
-from archloom.tables import column_name
 
-_LABEL_COLUMNS = ("label", "labels", "fine_label", "class")
 _ROWS_AT_ONCE = 256
 
 
-def fill_from_parquet(root: Path, files: Sequence[Path], pack: Pack) -> tuple[list[Entry], list[str]]:
-    parts = {file: part_named_in(file.relative_to(root).as_posix()) for file in files}
-    if len(files) == 1 or not any(parts.values()):
-        parts = dict.fromkeys(files, "train")
-    entries, notes = [], []
-    for file, part in parts.items():
-        name = printable(file.relative_to(root).as_posix())
-        if part is None:
-            notes.append(f"Left out {name}: its name says neither train, val nor test.")
-            continue
-        try:
-            found, unlabelled = _read(file, name, part, pack)
-        except pyarrow.ArrowException as error:
-            raise ArchloomError(f"Cannot read {file} as Parquet: {str(error).rstrip('.')}.") from None
-        entries += found
-        notes += [f"Left out {unlabelled} images in {name} that have no label."] if unlabelled else []
-    return entries, notes
+def image_columns(file: Path) -> list[str]:
+    with _opened(file) as opened:
+        return [each.name for each in opened.schema_arrow if _holds_images(each.type)]
 
 
-def _read(file: Path, name: str, part: Part, pack: Pack) -> tuple[list[Entry], int]:
-    table = pyarrow.parquet.ParquetFile(file)
-    schema = table.schema_arrow
+def read_columns(file: Path) -> Table:
+    """All but the images. Numbers that stand for classes become the names that the file's metadata has for them."""
+    with _opened(file) as opened:
+        schema = opened.schema_arrow
+        columns = opened.read([each.name for each in schema if not _holds_images(each.type)]).to_pydict()
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    named = {column: each["names"] for column, each in features.items() if isinstance(each, dict) and "names" in each}
-    present = {column_name(column): column for column in schema.names}
-    images = [each.name for each in schema if _holds_images(each.type)]
-    labels = [present[column] for column in _LABEL_COLUMNS if column in present][:1] or list(named)
-    if len(images) != 1 or len(labels) != 1 or pyarrow.types.is_nested(schema.field(labels[0]).type):
+    for column, feature in features.items():
+        if isinstance(feature, dict) and "names" in feature and column in columns:
+            classes = dict(enumerate(feature["names"]))  # -1 hides a test label
+            columns[column] = [classes.get(each) if isinstance(each, int) else each for each in columns[column]]
+    return from_columns(file, columns)
+
+
+def fill_from_parquet(root: Path, files: Sequence[Path], layout: Layout, pack: Pack) -> Listing:
+    """The labels are resolved first, so that a doubt about them costs no wait for the images."""
+    paths = {file: printable(file.relative_to(root).as_posix()) for file in files}
+    if len(sets := {_set_of(path): path for path in paths.values()}) > 1:
         raise ArchloomError(
-            f"{file} needs one column of images and one named label, with one class a row. "
-            f"It has {names(schema.names, 10)}."
+            f"{root} holds several data sets, such as {names(sets.values(), 3)}. "
+            "Give the folder of one, or --ignore the others."
         )
-    entries, classes = [], named.get(labels[0])
-    further = [present[column] for column in ("split", "group") if column in present]
-    batches = table.iter_batches(_ROWS_AT_ONCE, columns=[*images, *labels, *further])
-    for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-        label, group, split = row[labels[0]], row.get(present.get("group")), row.get(present.get("split"), part)
-        if classes and isinstance(label, int):
-            label = classes[label] if 0 <= label < len(classes) else None  # -1 hides a test label
-        if str(split).lower() not in PART_NAMES:
-            raise ArchloomError(f"{file}, row {number}: the split is {split!r}, not train, val or test.")
-        if label is not None and label == label:  # nor NaN
-            span, group = pack.add(_content(row[images[0]], file.parent)), "" if group is None else str(group)
-            entries.append(Entry(f"{name}[{number}]", class_name(label), PART_NAMES[split.lower()], group, span))
-    return entries, table.metadata.num_rows - len(entries)
+    parts = {file: part_named_in(path) if len(files) > 1 else None for file, path in paths.items()}
+    aside = [file for file, part in parts.items() if part is None and any(parts.values())]
+    tables = {}
+    for file in (file for file in files if file not in aside):
+        if len(found := image_columns(file)) != 1:
+            raise ArchloomError(f"{file} needs one column of images, and has {names(found) or 'none'}.")
+        table = read_columns(file)
+        places = [f"{paths[file]}[{row}]" for row in range(len(table))]
+        tables[file] = Annotation(paths[file], Columns(table, (), layout), places, parts[file])
+    listing = resolve_tables(root, list(tables.values()), layout)
+    wanted, spans = {entry.path for entry in listing.entries}, {}
+    for file, annotation in tables.items():
+        for place, cell in zip(annotation.paths, _cells(file), strict=False):
+            if place in wanted:
+                spans[place] = pack.add(_content(cell, file.parent))
+    listing.entries[:] = [entry._replace(span=spans[entry.path]) for entry in listing.entries]
+    listing.notes.extend(f"Left out {paths[file]}: its name says neither train, val nor test." for file in aside)
+    return listing
+
+
+def _set_of(path: str) -> tuple[str, ...]:
+    """What is left of a path without its part and its shard, as mnist is of mnist/train-00001-of-00002.parquet."""
+    folder, name = posixpath.split(path.lower())
+    words = re.findall(r"[^\W_]+", name)
+    before = next((at for at, word in enumerate(words) if part_named_in(word)), 0)
+    return (*(each for each in folder.split("/") if not (part_named_in(each) or "=" in each)), *words[:before])
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[Any]:
+    try:
+        with pyarrow.parquet.ParquetFile(file) as opened:
+            yield opened
+    except pyarrow.ArrowException as error:
+        raise ArchloomError(f"Cannot read {file} as Parquet: {str(error).rstrip('.')}.") from None
+
+
+def _cells(file: Path) -> Iterator[Any]:
+    with _opened(file) as opened:
+        for batch in opened.iter_batches(_ROWS_AT_ONCE, columns=image_columns(file)):
+            yield from batch.column(0).to_pylist()
 
 
 def _holds_images(kind: Any) -> bool:

@@ -1,42 +1,74 @@
-"""The files of the cache. A shard holds images end to end and then a record for each, and never changes."""
+"""The files of the cache. A shard holds images' pixels, thumbnails, fingerprints and records, and never changes."""
 
-import io
 import uuid
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import filelock
 import numpy as np
 
-from archloom.data.store import PixelStore
-from archloom.inference.images import DETAIL_PIXELS, ImageFile, UnreadableImageError, decode, resize
+from archloom.data.fingerprints import FINGERPRINT, SIDE, fingerprints
+from archloom.data.inspection import RECORD, inspect
+from archloom.data.store import PixelStore, read_rows
+from archloom.inference.files import ImageFile
+from archloom.inference.formats import JPEG_START
+from archloom.inference.images import PixelRule, resize
+from archloom.inference.pictures import DETAIL_PIXELS, UnreadableImageError, open_picture
 from archloom.storage import digest, replacing
 
-RECORD = np.dtype([("key", "<u8"), ("file_digest", "S20"), ("pixel_digest", "S20")])
+_THUMBNAIL = np.dtype((np.uint8, (SIDE, SIDE)))
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """One row for each file that was asked for."""
+
+    store: PixelStore
+    records: np.ndarray
+    counts: dict[Path, int]  # of the images in each of the store's shards
+
+    def thumbnails(self, rows: np.ndarray) -> np.ndarray:
+        starts = [count * self.store.image_bytes for count in self.counts.values()]
+        return read_rows(self.store.shards, starts, self.store.places[rows], _THUMBNAIL)
+
+    def fingerprints(self, rows: np.ndarray) -> np.ndarray:
+        before = self.store.image_bytes + _THUMBNAIL.itemsize
+        shards = self.counts.items()
+        stored = np.concatenate(
+            [np.fromfile(path, FINGERPRINT, count, offset=count * before) for path, count in shards]
+        )
+        shard, position = self.store.places[rows].T
+        return stored[np.cumsum([0, *self.counts.values()])[shard] + position]
 
 
 @dataclass(frozen=True)
 class Shards:
-    """Those in a folder that have one shape and range."""
+    """Those in a folder that have one shape and rule."""
 
     folder: Path
     shape: tuple[int, int]
-    white: int  # the 16-bit value that becomes 255
+    rule: PixelRule
 
     @property
-    def image_bytes(self) -> int:
-        return 3 * self.shape[0] * self.shape[1]
+    def bytes_an_image(self) -> int:
+        return 3 * self.shape[0] * self.shape[1] + _THUMBNAIL.itemsize + FINGERPRINT.itemsize + RECORD.itemsize
+
+    @cached_property
+    def _lenient_rule(self) -> PixelRule:
+        """It refuses no deep image: their records are what levels are chosen from."""
+        return self.rule.replace(levels_for=self.rule.levels_for or "integers")
 
     def _name(self, count: int) -> str:
-        return f"{self.shape[0]}x{self.shape[1]}-{self.white}-{count}"
+        return f"{self.shape[0]}x{self.shape[1]}-{digest(self.rule.model_dump_json().encode())}-{count}"
 
     def lacks(self, keys: np.ndarray) -> np.ndarray:
         return _locate(keys, self._records())[0][:, 0] < 0
 
-    def open(self, keys: np.ndarray) -> tuple[PixelStore, np.ndarray]:
-        """With a row and a record for each key. No shard is dropped for as long as the store lives."""
+    def open(self, keys: np.ndarray) -> Decoded:
+        """No shard is dropped for as long as the store lives."""
         stored = self._records()
         places, records = _locate(keys, stored)
         identity = digest(records["file_digest"].tobytes() + self._name(len(keys)).encode())
@@ -44,7 +76,7 @@ class Shards:
         in_use = filelock.FileLock(self.folder / f"{uuid.uuid4().hex}.reader", thread_local=False)
         in_use.acquire()
         weakref.finalize(store, _release, in_use)
-        return store, records
+        return Decoded(store, records, {path: len(each) for path, each in stored.items()})
 
     def drop_stale(self, keys: np.ndarray) -> None:
         """Shards of which less than half is still wanted, and whatever else holds pixels."""
@@ -64,35 +96,32 @@ class Shards:
         """Of every shard that is whole."""
         found = {}
         for path in sorted(self.folder.glob("*.shard")):
-            count, rest = divmod(path.stat().st_size, self.image_bytes + RECORD.itemsize)
+            count, rest = divmod(size := path.stat().st_size, self.bytes_an_image)
             if not rest and path.name.startswith(f"{self._name(count)}."):
-                found[path] = np.fromfile(path, RECORD, offset=count * self.image_bytes)
+                found[path] = np.fromfile(path, RECORD, offset=size - count * RECORD.itemsize)
         return found
 
     def write(self, files: Sequence[ImageFile], keys: Sequence[int]) -> dict[int, str]:
         """Decodes the files into a new shard. Returns, by key, why some could not be read."""
-        images, records, failures = [], [], {}
+        decoded, failures = [], {}
         for file, key in zip(files, keys, strict=True):
             try:
-                content = file.read_bytes()
-                pixels, pixel_digest = self._decode(content)
+                decoded.append(self.decode(file.read_bytes(), key))
             except (OSError, UnreadableImageError) as error:
                 failures[key] = getattr(error, "strerror", None) or str(error)
-            else:
-                images.append(pixels)
-                records.append((key, digest(content), pixel_digest))
-        if records:
+        if decoded:
+            images, records, thumbnails = zip(*decoded, strict=True)
+            prints = fingerprints(np.frombuffer(b"".join(thumbnails), _THUMBNAIL))
             path = self.folder / f"{self._name(len(records))}.{uuid.uuid4().hex}.shard"
             with replacing(path) as draft, draft.open("wb") as written:
-                written.writelines([*images, np.array(records, RECORD).tobytes()])
+                written.writelines([*images, *thumbnails, prints.tobytes(), np.array(list(records), RECORD).tobytes()])
         return failures
 
-    def _decode(self, content: bytes) -> tuple[bytes, str]:
-        pixels = usual = resize(decode(io.BytesIO(content), max(self.shape), self.white), *self.shape).tobytes()
-        if max(self.shape) > DETAIL_PIXELS:  # the split follows the digests, and must not follow --size
-            height, width = (min(side, DETAIL_PIXELS) for side in self.shape)
-            usual = resize(decode(io.BytesIO(content), white=self.white), height, width).tobytes()
-        return pixels, digest(usual)
+    def decode(self, content: bytes, key: int = 0) -> tuple[bytes, tuple[object, ...], bytes]:
+        picture = usual = open_picture(content, max(self.shape), self.rule.pages)
+        if max(self.shape) > DETAIL_PIXELS and content.startswith(JPEG_START):  # the split must not follow --size
+            usual = open_picture(content)
+        return resize(self._lenient_rule.render(picture), *self.shape).tobytes(), *inspect(content, usual, key)
 
 
 def _release(lock: filelock.BaseFileLock) -> None:

@@ -2,26 +2,30 @@
 
 import os
 import sys
+from collections import defaultdict
 from contextlib import nullcontext, redirect_stdout
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from archloom.data.annotations import table_of_files, tables_in
 from archloom.data.archives import fill_from_archive
-from archloom.data.arrays import fill_from_memory, fill_from_npz
-from archloom.data.folders import EXPECTED, empty_classes, label_by_folder
-from archloom.data.listing import Entry, Listing, printable
-from archloom.data.manifests import list_manifest
-from archloom.data.packs import Pack, packed
+from archloom.data.arrays import fill_from_memory, fill_from_npz, list_frames
+from archloom.data.layout import Layout
+from archloom.data.listing import Listing, printable
+from archloom.data.packs import Fill, Pack, packed
+from archloom.data.resolution import EXPECTED, FOR_TEXT, resolve, resolve_tables, with_spans
+from archloom.data.table import TABLE_SUFFIXES, Table, read_table
+from archloom.data.tree import Tree
 from archloom.errors import ArchloomError
-from archloom.inference.images import find_images, is_clutter
+from archloom.inference.files import Packed, is_image_name, walk
 from archloom.runs.clock import OffTheClock
 from archloom.storage import cache_folder, digest, stamp
 
-Data = str | os.PathLike[str] | Any  # a path, a name, (images, labels), a Dataset, or a dictionary of those by part
+Data = str | os.PathLike[str] | Any  # a path, a name, a DataFrame, (images, labels), a Dataset, or those by part
 
 _NAMED = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "fashion-mnist": "FashionMNIST"}
-_TABLES = (".csv", ".tsv", ".txt")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
@@ -47,47 +51,98 @@ def refuse_missing(data: Data) -> None:
         raise ArchloomError(f"{data} does not exist. {EXPECTED}")
 
 
-def list_data(data: Data, downloading: OffTheClock = nullcontext) -> Listing:
+def list_data(data: Data, layout: Layout = Layout(), downloading: OffTheClock = nullcontext) -> Listing:
     refuse_missing(data)
     if not is_on_disk(data):
-        return packed(partial(fill_from_memory, data))
+        return list_frames(data, layout) or packed(partial(fill_from_memory, data, layout))
     path = Path(data)
     name = path.name.lower()
     if not path.exists():
         with downloading():
-            return packed(partial(_fill_from_torchvision, name), name)
+            return packed(partial(_fill_from_torchvision, name, layout), name, layout.model_dump_json())
     if path.is_dir():
-        images = list(find_images(path))
-        tables = [] if images and not any(path.glob("data/*.parquet")) else _parquet_files(path)
-        if tables:
-            return _list_parquet(path, tables)
-        entries, notes = label_by_folder(path, images)
-        return Listing(path, entries, notes + empty_classes(path, entries))
-    if name.endswith(_TABLES):
-        return list_manifest(path)
+        return _list_folder(path, layout)
     if name.endswith(".parquet"):
-        return _list_parquet(path.parent, [path])
-    if not name.endswith((".npz", *_ARCHIVES)):
-        raise ArchloomError(f"{path} is not a folder, a CSV or TSV table, Parquet, .npz, or a zip or tar archive.")
-    fill = fill_from_npz if name.endswith(".npz") else fill_from_archive
-    return packed(partial(fill, path), str(path.resolve()), digest(os.fsencode(stamp(str(path.resolve())))))
+        return _list_parquet(path.parent, [path], layout)
+    if name.endswith(TABLE_SUFFIXES):
+        return _list_table(path, layout)
+    if name.endswith(".npz"):
+        return _packed_once(partial(fill_from_npz, path, layout), [path], layout)
+    if name.endswith(_ARCHIVES):
+        return _list_archive(path, layout)
+    raise ArchloomError(f"{path} is not a folder, a CSV or JSON table, Parquet, .npz, or a zip or tar archive.")
 
 
-def _parquet_files(folder: Path) -> list[Path]:
-    return sorted(
-        file for file in folder.rglob("*.parquet") if not any(map(is_clutter, file.relative_to(folder).parts))
+def _tree_of(folder: Path, layout: Layout) -> Tree:
+    return Tree.of(folder, walk(folder), lambda path: (folder / path).read_bytes(), layout.ignore)
+
+
+def _list_folder(folder: Path, layout: Layout) -> Listing:
+    tree = _tree_of(folder, layout)
+    parquet = [folder / path for path in tree.others if path.lower().endswith(".parquet")]
+    if not parquet:
+        return _list_tree(tree, layout, {})
+    from archloom.data.parquet import image_columns, read_columns  # only Parquet waits for pyarrow
+
+    packs = [file for file in parquet if image_columns(file)]
+    loose, tables = sum(map(len, tree.images.values())), [file for file in parquet if file not in packs]
+    if not packs or (loose and layout.labels in ("folders", "subfolders", "names")):
+        return _list_tree(tree, layout, {file.relative_to(folder).as_posix(): read_columns(file) for file in tables})
+    listing = _list_parquet(folder, packs, layout)
+    if 2 * loose > len(listing.entries):
+        raise ArchloomError(
+            f"{folder} holds {len(listing.entries):,} images in Parquet and {loose:,} as files. "
+            "Give --ignore '*.parquet' for the files, or --ignore the files' folder for the Parquet."
+        )
+    listing.notes.extend([f"Left out {loose} images that lie beside the Parquet files."] if loose else [])
+    return listing
+
+
+def _list_tree(tree: Tree, layout: Layout, known: dict[str, Table]) -> Listing:
+    tables, unreadable = tables_in(tree, layout, known)
+    return resolve(tree, tables, layout, unreadable)
+
+
+def _list_archive(archive: Path, layout: Layout) -> Listing:
+    contents = _packed_once(partial(fill_from_archive, archive), [archive], Layout())
+    spans, folders = {entry.path: entry.span or (0, 0) for entry in contents.entries}, defaultdict(list)
+    for path in spans:
+        *folder, name = path.split("/")
+        folders[tuple(folder)].append(name)
+    tree = Tree.of(
+        archive,
+        sorted(folders.items()),
+        lambda path: Packed(path, contents.root, *spans[path]).read_bytes(),
+        layout.ignore,
     )
+    return replace(with_spans(_list_tree(tree, layout, {}), spans), root=contents.root)
 
 
-def _list_parquet(root: Path, files: list[Path]) -> Listing:
-    from archloom.data.parquet import fill_from_parquet  # only Parquet waits for pyarrow
+def _list_table(path: Path, layout: Layout, table: Table | None = None) -> Listing:
+    tree = cache(partial(_tree_of, path.parent, layout))
+    table = table or read_table(path, path.read_bytes(), lambda cell: tree().has(cell))
+    try:
+        annotation = table_of_files(path.name, table, path.parent, layout, tree)
+    except ArchloomError as error:
+        is_prose = path.suffix.lower() == ".txt" and not any(is_image_name(each[0]) for each in table.columns.values())
+        raise ArchloomError(f"{error} {FOR_TEXT}") if is_prose else error from None
+    return resolve_tables(path.parent, [annotation], layout)
 
+
+def _list_parquet(root: Path, files: list[Path], layout: Layout) -> Listing:
+    from archloom.data.parquet import fill_from_parquet, image_columns, read_columns
+
+    if not image_columns(files[0]):
+        return _list_table(files[0], layout, read_columns(files[0]))
+    return _packed_once(partial(fill_from_parquet, root, files, layout), files, layout)
+
+
+def _packed_once(fill: Fill, files: list[Path], layout: Layout) -> Listing:
     paths = [str(file.resolve()) for file in files]
-    version = digest(os.fsencode(" ".join(map(stamp, paths))))
-    return packed(partial(fill_from_parquet, root, files), f"{root.resolve()} {paths}", version)
+    return packed(fill, " ".join(paths), digest(os.fsencode(" ".join([*map(stamp, paths), layout.model_dump_json()]))))
 
 
-def _fill_from_torchvision(name: str, pack: Pack) -> tuple[list[Entry], list[str]]:
+def _fill_from_torchvision(name: str, layout: Layout, pack: Pack) -> Listing:
     import torchvision
 
     load = partial(getattr(torchvision.datasets, _NAMED[name]), cache_folder("downloads"), download=True)
@@ -96,4 +151,4 @@ def _fill_from_torchvision(name: str, pack: Pack) -> tuple[list[Entry], list[str
             parts = {"train": load(train=True), "test": load(train=False)}
     except (OSError, RuntimeError) as error:
         raise ArchloomError(f"Cannot download {name}. Check the connection, or give a copy of the images.") from error
-    return fill_from_memory(parts, pack)
+    return fill_from_memory(parts, layout, pack)

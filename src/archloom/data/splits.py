@@ -1,65 +1,124 @@
-"""Dividing images into training, validation and test parts."""
+"""Dividing images into training, validation and test parts.
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+Each family draws a number from 0 to 1 by a hash of its own name or pixels, and that alone gives its part. So the split
+depends on no file's name, and other images can come and go without changing it.
+"""
 
-from archloom.data.listing import Entry, Part
+import os
+from dataclasses import dataclass
 
-# The share of the images that is held out, and the most that is worth holding out.
-_HELD_OUT: dict[Part, tuple[float, int]] = {"test": (0.15, 10_000), "validation": (0.10, 3_000)}
+import numpy as np
+
+from archloom.data.kinship import Kinship, first_alike
+from archloom.data.listing import Part
+from archloom.storage import digest
+
+TRAIN, VALIDATION, TEST, LEFT_OUT = range(4)
+PARTS: tuple[Part, ...] = ("train", "validation", "test")
+
+# The share that is held out, and the number of images at which it first halves. It halves again with each doubling.
+_HELD_OUT = {TEST: (0.15, 2**17), VALIDATION: (0.10, 2**15)}
+_LARGEST_HELD_OUT_FAMILY = 1 / 3  # of the images
+_HEX = np.frombuffer(
+    bytes(int(chr(code), 16) if chr(code) in "0123456789abcdef" else 0 for code in range(256)), np.uint8
+)
 
 
-def assign_parts(entries: Sequence[Entry], digests: Sequence[bytes]) -> dict[Part, list[int]]:
-    """The indices in each part. A part that was not given is drawn from the training images, class by class.
+@dataclass(frozen=True)
+class History:
+    """What an earlier run, whose weights are used again, did with each image."""
 
-    The draw follows the pixel digests, which are as good as random, so every run on the same images has the same
-    split whatever their names. Identical images and those of one group stay on one side: a given validation or test
-    image with such kin in an earlier part is left out. A held-out image counts once, however many copies it has.
+    trained: np.ndarray
+    validated: np.ndarray
+    tested: np.ndarray
+
+
+@dataclass(frozen=True)
+class Sides:
+    """One value for each image."""
+
+    parts: np.ndarray  # LEFT_OUT for those of the three kinds below
+    leaked: np.ndarray  # given for validation or testing, with kin in an earlier part
+    seen: np.ndarray  # given for testing, with kin that the earlier run has seen
+    repeated: np.ndarray  # a further copy of a held-out image
+
+
+def assign_parts(kin: Kinship, labels: np.ndarray, history: History | None = None) -> Sides:
+    """A part that was not given, or of which nothing is left, is drawn from the training images."""
+    given = np.fromiter((PARTS.index(entry.part) for entry in kin.entries), int, len(labels))
+    earliest = np.full(len(labels), TEST)
+    np.minimum.at(earliest, kin.families, given)
+    leaked = given > earliest[kin.families]
+    is_known = kin.of_any(history.trained | history.validated) if history else np.zeros(len(labels), bool)
+    seen = (given == TEST) & is_known & ~leaked
+    parts = np.where(leaked | seen, LEFT_OUT, given)
+
+    if missing := [part for part in _HELD_OUT if part not in parts]:
+        pool, draws = parts == TRAIN, _draws(kin)
+        parts[pool] = _by_draw(draws[pool], kin.families[pool], missing)
+        if history:
+            for part, marked in ((TEST, history.tested), (VALIDATION, history.validated), (TRAIN, history.trained)):
+                if part in (*missing, TRAIN):  # the later wins
+                    parts[pool & kin.of_any(marked)] = part
+            parts[pool & is_known & (parts == TEST)] = TRAIN
+        _cover_classes(parts, np.flatnonzero(pool), kin.families, labels, draws, missing, is_known)
+
+    copies = first_alike(np.where(parts == LEFT_OUT, -1, kin.copies * (labels.max() + 1) + labels))
+    repeated = np.isin(parts, (VALIDATION, TEST)) & (copies != np.arange(len(labels)))
+    return Sides(np.where(repeated, LEFT_OUT, parts), leaked, seen, repeated)
+
+
+def _draws(kin: Kinship) -> np.ndarray:
+    """For each image, its family's number.
+
+    One member draws for all: a group, or else the largest file, which a further copy seldom displaces. That choice uses
+    other bits than the draw, so large families are held out as often as small ones.
     """
-    families = families_of(entries, digests)
-    parts: dict[Part, list[int]] = {"train": [], "validation": [], "test": []}
-    earlier: set[bytes] = set()
-    for part, members in parts.items():
-        members += [at for at, entry in enumerate(entries) if entry.part == part and families[at] not in earlier]
-        earlier.update(families[at] for at in members)
-
-    kin = defaultdict(list)
-    for at in parts["train"]:
-        kin[families[at]].append(at)
-    rarity = Counter(entries[at].label for at in parts["train"] if entries[at].group)
-    by_class = defaultdict(list)
-    for family in map(kin.__getitem__, sorted(kin)):  # a group of several classes stands for its rarest
-        by_class[min((rarity[entries[at].label], entries[at].label) for at in family)].append(family)
-
-    missing = [part for part in _HELD_OUT if not parts[part]]
-    parts["train"] = []
-    for of_class in by_class.values():
-        in_class = len(of_class)
-        for part in missing:
-            share, most = _HELD_OUT[part]
-            wanted = max(1, round(in_class * min(share, most / len(kin))))
-            for _ in range(min(wanted, len(of_class) - 1)):  # the last of a class is for training
-                parts[part] += of_class.pop()
-        parts["train"] += [at for family in of_class for at in family]
-    for part in _HELD_OUT:
-        parts[part] = list({(digests[at], entries[at].label): at for at in sorted(parts[part], reverse=True)}.values())
-    return {part: sorted(members) for part, members in parts.items()}
+    hashes, has_group = kin.records["pixel_digest"].copy(), np.array([bool(entry.group) for entry in kin.entries])
+    hashes[has_group] = [digest(os.fsencode(entry.group)) for entry in kin.entries if entry.group]
+    draws, ranks = (_HEX[hashes.view(np.uint8)].reshape(-1, 2, 10) @ 16.0 ** -np.arange(1, 11)).T
+    sizes = (np.where(has_group, np.inf, kin.records[name]) for name in ("file_bytes", "longest_side"))
+    order = np.lexsort((ranks, *sizes, kin.families))[::-1]
+    return draws[order[first_alike(kin.families[order])]][np.argsort(order)]
 
 
-def families_of(entries: Sequence[Entry], digests: Sequence[bytes]) -> list[bytes]:
-    """For each image, the least digest that it is linked to through copies and groups."""
-    links: dict[bytes, bytes] = {}
+def _by_draw(draws: np.ndarray, families: np.ndarray, missing: list[int]) -> np.ndarray:
+    parts = np.full(len(draws), TRAIN)
+    for part in missing:
+        share, halving = _HELD_OUT[part]
+        distance = draws if part == TEST else 1 - draws  # from opposite ends, so that neither share shifts the other
+        parts[distance < share / 2 ** (len(draws) // halving).bit_length()] = part
+    parts[np.bincount(families)[families] > _LARGEST_HELD_OUT_FAMILY * len(draws)] = TRAIN
+    return parts
 
-    def least(digest: bytes) -> bytes:
-        while digest in links:
-            digest = links[digest]
-        return digest
 
-    of_group: dict[str, bytes] = {}
-    for entry, digest in zip(entries, digests, strict=True):
-        if entry.group:
-            low, high = sorted((least(of_group.get(entry.group, digest)), least(digest)))
-            of_group[entry.group] = low
-            if low != high:
-                links[high] = low
-    return [least(digest) for digest in digests]
+def _cover_classes(
+    parts: np.ndarray,
+    pool: np.ndarray,
+    families: np.ndarray,
+    labels: np.ndarray,
+    draws: np.ndarray,
+    missing: list[int],
+    is_known: np.ndarray,
+) -> None:
+    """Moves the fewest families so that each class is trained on, and then tested, and then validated on, if it can."""
+    classes = labels.max() + 1
+    counts = np.zeros((LEFT_OUT + 1, classes), int)
+    np.add.at(counts, (parts, labels), 1)
+    by_class, by_family = (pool[np.argsort(key[pool], kind="stable")] for key in (labels, families))
+    class_starts, sorted_families = np.searchsorted(labels[by_class], np.arange(classes + 1)), families[by_family]
+    for rank, part in enumerate(needs := [TRAIN, *missing]):
+        for label in np.flatnonzero(counts[part] == 0):
+            offers = by_class[class_starts[label] : class_starts[label + 1]]
+            offers = offers[~is_known[offers]] if part == TEST else offers
+            nearness = draws[offers] if part == TEST else -draws[offers]
+            for image in offers[np.lexsort((nearness, parts[offers] == TEST, is_known[offers]))]:
+                if counts[part, label]:
+                    break
+                members = by_family[slice(*sorted_families.searchsorted([families[image], families[image] + 1]))]
+                theirs, source = np.bincount(labels[members], minlength=classes), parts[image]
+                if source in needs[:rank] and ((counts[source] == theirs) & (theirs > 0)).any():
+                    continue  # the last of a class in a part that matters more
+                counts[source] -= theirs
+                counts[part] += theirs
+                parts[members] = part

@@ -40,19 +40,24 @@ class PixelStore:
 
     def read(self, rows: Sequence[int] | np.ndarray | slice) -> np.ndarray:
         """Bytes, shaped images × height × width × 3. Files are read and not mapped, which bounds the memory."""
-        places = self.places[rows]
-        pixels = np.empty((len(places), *self.shape, 3), np.uint8)
-        for number in np.unique(places[:, 0]):
-            shard, members = self.shards[number], np.flatnonzero(places[:, 0] == number)
-            if isinstance(shard, np.ndarray):
-                pixels[members] = shard[places[members, 1]]
-                continue
-            with shard.open("rb", buffering=0) as file:
-                for member, position in zip(members.tolist(), places[members, 1].tolist(), strict=True):
-                    file.seek(position * self.image_bytes)
-                    if file.readinto(pixels[member].data) != self.image_bytes:
-                        raise ArchloomError(f"{shard} has been cut short. Run the same command again.")
-        return pixels
+        image = np.dtype((np.uint8, (*self.shape, 3)))
+        return read_rows(self.shards, [0] * len(self.shards), self.places[rows], image)
+
+
+def read_rows(shards: Sequence[Shard], starts: Sequence[int], places: np.ndarray, kind: np.dtype) -> np.ndarray:
+    """Items of one kind by shard and position. `starts` has the byte at which they begin in each file."""
+    items = np.empty(len(places), kind)
+    for number in np.unique(places[:, 0]):
+        shard, members = shards[number], np.flatnonzero(places[:, 0] == number)
+        if isinstance(shard, np.ndarray):
+            items[members] = shard[places[members, 1]]
+            continue
+        with shard.open("rb", buffering=0) as file:
+            for member, position in zip(members.tolist(), places[members, 1].tolist(), strict=True):
+                file.seek(starts[number] + position * kind.itemsize)
+                if file.readinto(items[member].data) != kind.itemsize:
+                    raise ArchloomError(f"{shard} has been cut short. Run the same command again.")
+    return items
 
 
 def _find(key: str) -> PixelStore:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from archloom.errors import ArchloomError
 from archloom.exports.folding import fold
-from archloom.inference.images import FULL_WHITE, resize_rule
+from archloom.inference.images import PixelRule
 from archloom.inference.predictor import Predictor
 from archloom.inference.session import INPUT, OUTPUT
 from archloom.storage import FORMAT
@@ -49,10 +49,12 @@ def traced(network: nn.Module, examples: Mapping[str, Tensor], outputs: Sequence
     return file.getvalue()
 
 
-def export_classifier(network: nn.Module, classes: Sequence[str], images: Tensor, white: int = FULL_WHITE) -> bytes:
+def export_classifier(
+    network: nn.Module, classes: Sequence[str], images: Tensor, rule: PixelRule = PixelRule()
+) -> bytes:
     """A self-describing file that gives the network's answers on `images`, alone and in a batch."""
     size = images.shape[-1]
-    model = with_metadata(to_onnx(network, size), **describing(classes, size, white))
+    model = with_metadata(to_onnx(network, size), **describing(classes, size, rule))
     if error := mismatch(network.cpu().eval(), Predictor(model), images):
         raise ArchloomError(f"The ONNX export differs from the trained network by {error:.3g} in a logit.")
     return model
@@ -62,8 +64,8 @@ def example_images(size: int) -> Tensor:
     return torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
 
 
-def describing(classes: Sequence[str], size: int, white: int) -> dict[str, object]:
-    return {"format": FORMAT, "classes": list(classes), "size": size, "resize": resize_rule(white)}
+def describing(classes: Sequence[str], size: int, rule: PixelRule) -> dict[str, object]:
+    return {"format": FORMAT, "classes": list(classes), "size": size, "resize": rule.as_metadata()}
 
 
 def with_metadata(model: bytes, **entries: object) -> bytes:

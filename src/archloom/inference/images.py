@@ -1,213 +1,97 @@
-"""The one decoder and the one resize rule, shared by training, prediction and the export's metadata."""
+"""The one rule from a picture to 8-bit RGB, and the one resize, shared by training, prediction and the export."""
 
-import importlib.util
-import io
-import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
-from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, Literal, Self
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
-from PIL.JpegImagePlugin import JpegImageFile
+from PIL import Image
+from pydantic import model_validator
 
-from archloom.errors import ArchloomError
+from archloom.inference.pictures import DETAIL_PIXELS, ImageSource, Picture, UnreadableImageError, open_picture
+from archloom.storage import Value
 
-DETAIL_PIXELS = 256  # large JPEG photos are decoded at a reduced scale that keeps at least this many pixels a side
-FULL_WHITE = 65535
-_MOST_JPEG_PIXELS = 400_000_000  # Pillow's limit for every format is below what some phones take
-_JPEG_START = b"\xff\xd8\xff"
-_changing_limit = threading.Lock()
-
-# Formats that Pillow may lack are listed too, so that such files are reported and not overlooked.
-_SUFFIXES = frozenset(
-    f".{name}"
-    for name in "avif bmp gif heic heif jfif jp2 jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split()  # noqa: SIM905
-)
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_COMMON_FORMATS = ("JPEG", "PNG")
-_RARER_FORMATS = ("AVIF", "BMP", "GIF", "HEIF", "JPEG2000", "PPM", "TIFF", "WEBP")  # not EPS, which is a program
+_FULL_WHITE = 65535
+_LIGHT = 240  # a grey level that hardly shows on white
 
 
-class Packed(NamedTuple):
-    """An image file within a larger file."""
+class PixelRule(Value):
+    """What follows from a model's training images, and is stored with it."""
 
-    name: str
-    pack: Path
-    start: int
-    length: int
+    black: float = 0  # the values in a deep image that become 0 and 255
+    white: float = _FULL_WHITE
+    levels_for: Literal["integers", "floats"] | None = None  # None if the training images had 8 bits
+    pages: int = 1  # a file of so many grey pages has its channels in them
+    light_over_black: bool = False  # whether a white picture with transparency is laid over black
 
-    def __str__(self) -> str:
-        return self.name
+    @model_validator(mode="after")
+    def _has_a_range(self) -> Self:
+        if not self.black < self.white:
+            raise ValueError("white must be above black")
+        return self
 
-    def read_bytes(self) -> bytes:
-        with self.pack.open("rb") as file:
-            file.seek(self.start)
-            return file.read(self.length)
+    @classmethod
+    def from_metadata(cls, described: dict[str, Any]) -> Self:
+        """Models from 0.4.0 have only a white level."""
+        implied = {"levels_for": "integers"} if described.get("white", _FULL_WHITE) != _FULL_WHITE else {}
+        return cls.model_validate(implied | {name: described[name] for name in cls.model_fields if name in described})
 
+    def as_metadata(self) -> dict[str, Any]:
+        return {
+            "orientation": "exif",
+            "transparency": "over white" + ", or over black if most of the picture is white" * self.light_over_black,
+            "sixteen_bit": f"subtract {self.black:.9g} and divide by {(self.white - self.black) / 255:.6g}",
+            "fit": "stretch to size×size, no crop",
+            "filter": "bilinear with antialiasing, as Pillow's",
+            **self.model_dump(),
+        }
 
-ImageFile = Path | Packed
-ImageSource = str | os.PathLike[str] | Packed | Image.Image | np.ndarray
+    def decode(self, source: ImageSource, detail: int = DETAIL_PIXELS) -> Image.Image:
+        return self.render(open_picture(source, detail, self.pages))
 
+    def render(self, picture: Picture) -> Image.Image:
+        image = picture.pixels
+        if isinstance(image, np.ndarray):
+            image = between_levels(image, *self._levels_for(image))
+            if picture.alpha is not None:
+                image.putalpha(Image.fromarray(picture.alpha))
+        return opaque(image, self.light_over_black)
 
-class UnreadableImageError(ArchloomError):
-    pass
-
-
-def resize_rule(white: int) -> dict[str, Any]:
-    return {
-        "orientation": "exif",
-        "transparency": "over white",
-        "sixteen_bit": f"divide by {white / 255:.6g}",
-        "white": white,
-        "fit": "stretch to size×size, no crop",
-        "filter": "bilinear with antialiasing, as Pillow's",
-    }
-
-
-def decode(source: ImageSource | IO[bytes], detail: int = DETAIL_PIXELS, white: int = FULL_WHITE) -> Image.Image:
-    """An upright 8-bit RGB image. `white` is the 16-bit value that becomes 255."""
-    with _opened(source, detail) as image:
-        if image.mode == "F" or (image.mode == "I" and np.asarray(image).min() < 0):
-            raise ValueError("negative or floating-point pixels have no fixed range; save the image with 8 or 16 bits")
-        if image.mode.startswith("I"):  # Pillow's own conversion clips at 255
-            image = Image.fromarray((np.asarray(image).clip(0, white) / (white / 255)).round().astype(np.uint8))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return image.convert("RGB")
-
-
-def deep_peak(source: ImageSource) -> int | None:
-    """The largest value in a readable image of more than 8 bits."""
-    try:
-        with _opened(source, DETAIL_PIXELS) as image:
-            return int(np.asarray(image).max()) if image.mode.startswith("I") else None
-    except UnreadableImageError:
-        return None
-
-
-def as_image(pixels: Any) -> Image.Image:
-    """From a Pillow image, or from an array or tensor with its channels first, last or absent."""
-    if isinstance(pixels, Image.Image):
-        return _upright(pixels)
-    array = np.asarray(pixels)
-    if array.ndim == 3 and array.shape[2] > 4:
-        array = array.transpose(1, 2, 0)
-    if array.ndim not in (2, 3) or array.shape[2:] > (4,) or not array.size:
-        raise UnreadableImageError(f"an image is height × width × channels, not {np.shape(pixels)}")
-    if array.dtype not in (np.uint8, np.uint16):
-        top = 1 if array.dtype.kind in "fb" else 255
-        if array.dtype.kind not in "fbiu" or not 0 <= array.min() <= array.max() <= top + 1e-3:
-            raise UnreadableImageError("pixels must be uint8, or floats from 0 to 1; leave out any normalisation")
-        array = (array * (255 / top)).round().astype(np.uint8)
-    array = array[..., 0] if array.shape[2:] == (1,) else array
-    return Image.fromarray((array >> 8).astype(np.uint8) if array.ndim == 3 and array.itemsize == 2 else array)
+    def _levels_for(self, values: np.ndarray) -> tuple[float, float]:
+        """Numbers of another type than the training images had are read on the usual scale of their type."""
+        is_float = values.dtype.kind == "f"
+        if self.levels_for == ("floats" if is_float else "integers"):
+            return self.black, self.white
+        if values.dtype == np.uint16:
+            return 0, _FULL_WHITE
+        low, high = np.nanmin(values), np.nanmax(values)
+        for top in (1,) if is_float else (255, _FULL_WHITE):
+            if low >= -1e-3 and high <= top + 1e-3:
+                return 0, top
+        if self.levels_for:
+            return self.black, self.white
+        raise UnreadableImageError(
+            f"its values run from {low:.6g} to {high:.6g}, and the model has no levels for such images; "
+            "give 8 or 16 bits or floats from 0 to 1, and leave out any normalisation"
+        )
 
 
-@contextmanager
-def _opened(source: ImageSource | IO[bytes], detail: int) -> Iterator[Image.Image]:
-    try:
-        if isinstance(source, Image.Image) or hasattr(source, "__array__"):
-            yield as_image(source)
-            return
-        # Given a path, Pillow maps some TIFFs into memory, and then turns them wrongly.
-        file = Path(source) if isinstance(source, str | os.PathLike) else source
-        with _open(io.BytesIO(file.read_bytes()) if isinstance(file, Path | Packed) else file) as image:
-            image.draft(None, (max(detail, DETAIL_PIXELS),) * 2)
-            yield _upright(image)
-    except UnidentifiedImageError:
-        cure = "" if "HEIF" in _rarer_formats() else " (HEIC needs pip install pillow-heif)"
-        raise UnreadableImageError(f"not an image in a known format{cure}") from None
-    except Exception as error:  # a damaged file can make a decoder raise anything
-        raise UnreadableImageError(getattr(error, "strerror", None) or str(error).strip().rstrip(".")) from None
+def between_levels(values: np.ndarray, black: float, white: float) -> Image.Image:
+    """Values that are not numbers become black."""
+    scaled = (np.clip(values.astype(np.float64), black, white) - black) * (255 / (white - black))
+    pixels = np.nan_to_num(scaled, copy=False).round().astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's own function rewrites all the EXIF data, and fails on a fault in any of it."""
-    image.load()  # which turns a TIFF, and removes its tag
-    try:
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except IndexError:  # a tag without a value
-        turn = None
-    return image if turn is None else image.transpose(turn)
-
-
-def _open(file: Any) -> Image.Image:
-    try:
-        return Image.open(file, formats=_COMMON_FORMATS)
-    except (UnidentifiedImageError, Image.DecompressionBombError):
-        file.seek(0)
-        if file.read(len(_JPEG_START)) == _JPEG_START:
-            return _open_refused_jpeg(file)
-        return Image.open(file, formats=[*_COMMON_FORMATS, *_rarer_formats()])
-
-
-class _Photo(JpegImageFile):
-    def _read_dpi_from_exif(self) -> None:
-        """Nothing here uses the resolution, and a fault in its tag would lose the image."""
-
-
-def _open_refused_jpeg(file: Any) -> Image.Image:
-    file.seek(0)
-    with _changing_limit, suppress(Image.DecompressionBombError):
-        # Pillow has only this one setting, and refuses twice as many pixels.
-        usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, _MOST_JPEG_PIXELS // 2
-        try:
-            photo = _Photo(file)
-        finally:
-            Image.MAX_IMAGE_PIXELS = usual
-        if photo.width * photo.height <= _MOST_JPEG_PIXELS:
-            return photo
-    raise ValueError(f"a JPEG may have up to {_MOST_JPEG_PIXELS:,} pixels")
-
-
-@cache
-def _rarer_formats() -> list[str]:
-    Image.init()
-    if importlib.util.find_spec("pillow_heif"):
-        importlib.import_module("pillow_heif").register_heif_opener()
-    return [name for name in _RARER_FORMATS if name in Image.OPEN]
+def opaque(image: Image.Image, light_over_black: bool) -> Image.Image:
+    """As RGB."""
+    if image.has_transparency_data:
+        image, background = image.convert("RGBA"), "white"
+        if light_over_black and image.getchannel("A").getextrema()[0] != 255:
+            pixels = np.asarray(image)
+            if 2 * pixels[pixels[..., :3].min(2) >= _LIGHT, 3].sum() > pixels[..., 3].sum():
+                background = "black"
+        image = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def resize(image: Image.Image, height: int, width: int) -> np.ndarray:
     return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
-
-
-def is_image_name(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in _SUFFIXES
-
-
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def find_images(folder: Path) -> Iterator[tuple[str, ...]]:
-    """The image files below a folder as path parts, in name order. Follows links, but not round a loop."""
-
-    def walk(here: str, parts: tuple[str, ...], ancestors: frozenset[str]) -> Iterator[tuple[str, ...]]:
-        real = os.path.realpath(here)
-        if real in ancestors:
-            return
-        with os.scandir(here) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
-        for entry in entries:
-            if is_clutter(entry.name):
-                continue
-            # The entry's own test raises on a link that points to itself.
-            if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
-                yield from walk(entry.path, (*parts, entry.name), ancestors | {real})
-            elif is_image_name(entry.name):
-                yield (*parts, entry.name)
-
-    return walk(str(folder), (), frozenset())

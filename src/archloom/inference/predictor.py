@@ -1,20 +1,34 @@
 """Classifying images with an exported model."""
 
-import json
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BaseModel, Field, Json, ValidationError
 
+from archloom.cores import usable_cores
 from archloom.errors import ArchloomError
-from archloom.inference.images import FULL_WHITE, ImageSource, Packed, UnreadableImageError, decode, resize
-from archloom.inference.session import INPUT, open_described
+from archloom.inference.files import Packed
+from archloom.inference.images import PixelRule, resize
+from archloom.inference.pictures import ImageSource, Picture, UnreadableImageError, open_picture
+from archloom.inference.session import open_described
+from archloom.storage import explain
 
 _BATCH = 16
+
+Opening = Callable[[Any], Picture]
+
+
+class _Metadata(BaseModel):
+    classes: Json[list[str]]
+    size: Json[Annotated[int, Field(ge=1, le=2048)]]
+    resize: Json[dict[str, Any]]
+    latency_ms: Json[float | None] = None
 
 
 @dataclass(frozen=True)
@@ -31,43 +45,71 @@ class NoClassifierError(ArchloomError):
 class Predictor:
     def __init__(self, model: bytes, name: str | Path = "The model") -> None:
         self._session, metadata = open_described(model, name)
+        if "classes" not in metadata:
+            raise NoClassifierError(f"{name} has no class names. Give a classifier that archloom exported.")
         try:
-            self.classes: list[str] = json.loads(metadata["classes"])
-            self.size = int(metadata["size"])
-            self._white = int(json.loads(metadata["resize"]).get("white", FULL_WHITE))
-            self.made_latency_ms: float | None = json.loads(metadata.get("latency_ms", "null"))
-        except KeyError:
-            raise NoClassifierError(f"{name} has no class names. Give a classifier that archloom exported.") from None
-        except ValueError as error:
-            raise ArchloomError(f"Cannot read {name}: {error}.") from None
+            described = _Metadata.model_validate(metadata)
+            self.rule = PixelRule.from_metadata(described.resize)
+        except ValidationError as error:
+            raise ArchloomError(f"Cannot read the metadata of {name}: {explain(error)}.") from None
+        self.classes, self.size, self.made_latency_ms = described.classes, described.size, described.latency_ms
+        self._input, *_ = self._session.get_inputs()
+        self._fixed_batch = next((each for each in self._input.shape[:1] if isinstance(each, int)), None)
+        self._refuse_a_misfit(name)
+
+    def _refuse_a_misfit(self, name: str | Path) -> None:
+        """Other tools may have changed the graph and kept the metadata."""
+        batch, cure = self._fixed_batch or 1, "Export it from its run again."
+        try:
+            shape = self._run(np.zeros((batch, 3, self.size, self.size), np.float32)).shape
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise ArchloomError(
+                f"{name} does not take the {self.size} px images that its metadata names. {cure}"
+            ) from error
+        if shape != (batch, len(self.classes)):
+            raise ArchloomError(
+                f"{name} names {len(self.classes)} classes, but its output has the shape {shape}. {cure}"
+            )
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         """For float32 images in 0..1, shaped N×3×size×size."""
-        return self._session.run(None, {INPUT: images})[0]
+        if (batch := self._fixed_batch) is None:
+            return self._run(images)
+        batches = np.resize(images, (-(-len(images) // batch), batch, *images.shape[1:]))  # repeats fill the last
+        return np.concatenate(list(map(self._run, batches)))[: len(images)]
 
-    def pixels(self, source: ImageSource) -> np.ndarray:
-        """Bytes, shaped 3×size×size."""
-        return resize(decode(source, self.size, self._white), self.size, self.size).transpose(2, 0, 1)
+    def _run(self, images: np.ndarray) -> np.ndarray:
+        return self._session.run(None, {self._input.name: images})[0]
 
-    def predict(self, sources: Sequence[ImageSource]) -> Iterator[Prediction | UnreadableImageError]:
-        """One answer for each source, in order. Every core decodes and classifies batches of its own."""
-        workers = os.cpu_count() or 1
+    def open(self, source: ImageSource) -> Picture:
+        return open_picture(source, self.size, self.rule.pages)
+
+    def predict(
+        self, sources: Sequence[ImageSource], opening: Opening | None = None
+    ) -> Iterator[Prediction | UnreadableImageError]:
+        """One answer for each source, in order. Every core decodes and classifies batches of its own.
+
+        `opening` stands in for `open`, for a caller that wants to see the pictures too.
+        """
+        workers, opening = usable_cores(), opening or self.open
         pending: deque[Future[list[Prediction | UnreadableImageError]]] = deque()
         with ThreadPoolExecutor(workers) as pool:
             for start in range(0, len(sources), _BATCH):
-                pending.append(pool.submit(self._predict_batch, sources[start : start + _BATCH]))
+                pending.append(pool.submit(self._predict_batch, sources[start : start + _BATCH], opening))
                 if len(pending) > 2 * workers:
                     yield from pending.popleft().result()
             for future in pending:
                 yield from future.result()
 
-    def _predict_batch(self, sources: Sequence[ImageSource]) -> list[Prediction | UnreadableImageError]:
+    def _predict_batch(
+        self, sources: Sequence[ImageSource], opening: Opening
+    ) -> list[Prediction | UnreadableImageError]:
         paths = [str(source) if isinstance(source, str | os.PathLike | Packed) else None for source in sources]
         images = np.zeros((len(sources), 3, self.size, self.size), np.float32)
         errors = {}
         for index, source in enumerate(sources):
             try:
-                images[index] = self.pixels(source)
+                images[index] = resize(self.rule.render(opening(source)), self.size, self.size).transpose(2, 0, 1)
             except UnreadableImageError as error:
                 errors[index] = UnreadableImageError(f"Cannot read {paths[index] or 'an image'}: {error}.")
         images /= 255

@@ -39,7 +39,8 @@ def open_described(model: bytes, name: str | Path) -> tuple[onnxruntime.Inferenc
 def time_calls(session: onnxruntime.InferenceSession, seconds: float) -> list[float]:
     """Milliseconds of each of at least five calls on one example, after a warm-up."""
     rng, kinds = np.random.default_rng(0), {"tensor(float)": np.float32, "tensor(int64)": np.int64}
-    example = {each.name: rng.random((1, *each.shape[1:])).astype(kinds[each.type]) for each in session.get_inputs()}
+    shapes = {each: [side if isinstance(side, int) else 1 for side in each.shape] for each in session.get_inputs()}
+    example = {each.name: rng.random(shape).astype(kinds[each.type]) for each, shape in shapes.items()}
     warm_up_calls, times = 2, list[float]()
     end = time.perf_counter() + seconds
     while len(times) < warm_up_calls + 5 or time.perf_counter() < end:

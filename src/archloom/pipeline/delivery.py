@@ -14,7 +14,8 @@ from archloom.data.batches import make_batch
 from archloom.data.dataset import Dataset
 from archloom.errors import ArchloomError
 from archloom.exports.onnx import export_classifier, to_onnx, with_metadata
-from archloom.inference.images import ImageFile, decode
+from archloom.inference.files import ImageFile
+from archloom.inference.images import PixelRule
 from archloom.inference.metrics import Figures, compare_labels
 from archloom.inference.predictor import Prediction, Predictor
 from archloom.networks.families import as_architecture
@@ -105,7 +106,7 @@ def export_candidate(
     images = make_batch(dataset.validation.sample(_COMPARED_IMAGES, seed=0), size)
     if held_out is not None:
         sharpen(network, images, held_out.sharpness)
-    return network, export_classifier(network, dataset.summary.classes, images, dataset.summary.white)
+    return network, export_classifier(network, dataset.summary.classes, images, dataset.summary.pixels)
 
 
 def _write_model(finalists: Finalists, network: nn.Module, model: bytes) -> None:
@@ -155,7 +156,7 @@ def score_test_images(dataset: Dataset, model: bytes) -> tuple[Figures, Mistakes
             truth=truths[at],
             answer=answers[at].label,
             confidence=answers[at].confidence,
-            jpeg=_thumbnail(files[at], dataset.summary.white),
+            jpeg=_thumbnail(files[at], dataset.summary.pixels),
         )
         for at in wrong[:_MISTAKES]
     ]
@@ -163,8 +164,8 @@ def score_test_images(dataset: Dataset, model: bytes) -> tuple[Figures, Mistakes
     return compare_labels(dataset.summary.classes, truths, labels, confidences), Mistakes(most_confident=mistakes)
 
 
-def _thumbnail(file: ImageFile, white: int) -> str:
-    image, content = decode(file, white=white), io.BytesIO()
+def _thumbnail(file: ImageFile, rule: PixelRule) -> str:
+    image, content = rule.decode(file), io.BytesIO()
     image.thumbnail((_THUMBNAIL, _THUMBNAIL))
     image.save(content, "JPEG", quality=88)
     return base64.b64encode(content.getvalue()).decode()

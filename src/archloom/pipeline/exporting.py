@@ -9,6 +9,7 @@ from torch import nn
 from archloom.data.batches import in_batches, make_batch
 from archloom.data.dataset import Dataset, read_dataset
 from archloom.data.images import ImageSet
+from archloom.data.layout import Layout
 from archloom.data.sources import Data, can_be_found
 from archloom.errors import ArchloomError
 from archloom.exports.onnx import describing, example_images, export_classifier, with_metadata
@@ -60,7 +61,7 @@ def export(
 ) -> Export:
     result = folder.read_result(Result)
     chosen = _trained(result, result.winner if candidate is None else candidate)
-    is_winner, described = chosen.id == result.winner, describing(result.classes, chosen.size, result.data.white)
+    is_winner, described = chosen.id == result.winner, describing(result.classes, chosen.size, result.data.pixels)
     stem = "model" if is_winner else f"candidate-{chosen.id}"
     path = _free_path(folder, out, f"{stem}{'-int8' * int8}.{format}")
     comparison = None
@@ -72,7 +73,7 @@ def export(
         content = folder.onnx.read_bytes()
     else:
         network = _network(folder, result, chosen, space)
-        content = export_classifier(network, result.classes, example_images(chosen.size), result.data.white)
+        content = export_classifier(network, result.classes, example_images(chosen.size), result.data.pixels)
         content = with_metadata(content, latency_ms=measure_latency(content))
     if int8:
         content, comparison = _to_int8(content, _same_data(folder, result, data))
@@ -118,8 +119,9 @@ def _network(folder: RunFolder, result: Result, candidate: Candidate, space: Use
 def _same_data(folder: RunFolder, result: Result, data: Data | None) -> Dataset:
     if data is None and not (result.data.source and can_be_found(result.data.source)):
         raise ArchloomError("int8 is calibrated on the run's images. Say where they are with --data.")
-    source, seen = result.data.source if data is None else data, Split.read(folder.split).seen()
-    dataset = read_dataset(source, result.request.get("size"), lambda _: result.data.sample, seen=seen)
+    source, split = result.data.source if data is None else data, Split.read(folder.split)
+    size, layout = result.request.get("size"), Layout.among(result.request)
+    dataset = read_dataset(source, size, lambda _: result.data.sample, earlier=split, layout=layout)
     if dataset.summary.classes != result.classes:
         raise ArchloomError("These images have other classes than the run's. Give the run's own with --data.")
     return dataset

@@ -1,15 +1,19 @@
 """Images as the subject of a run. Reading them needs no torch."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from archloom.data.dataset import Dataset, Reading, read_dataset
+from archloom.data.dataset import Allowance, Dataset, Reading, read_dataset
+from archloom.data.layout import Layout
+from archloom.data.listing import names
 from archloom.data.sources import Data
 from archloom.data.store import PixelStore
 from archloom.pipeline.plan import Plan
+from archloom.pipeline.request import Request
+from archloom.runs.clock import OffTheClock
 from archloom.runs.data import DataSummary, Split
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Decided, Journal
@@ -38,7 +42,7 @@ class Images:
         from archloom.workers.choosing import choose_executor
 
         dataset, request = self._dataset, self._plan.request
-        team.prepare(partial(_open_store, request.size, self.sample))
+        team.prepare(partial(_open_store, request, self.sample))
         shared = search_images(dataset, request) + race_images(dataset)
         with closing(choose_executor(request.ray, request.device, shared)) as executor:
             yield partial(run_steps, set_up(dataset, self._plan, folder, decided, executor, is_new))
@@ -46,7 +50,7 @@ class Images:
     @staticmethod
     def check(data: Data, plan: Plan) -> "Check":
         with plan.clock.paused():  # all the images, which a search then finds in the cache
-            dataset = read_dataset(data, plan.request.size)
+            dataset = _read(data, plan.request, lambda _: None)
         plan.require(dataset.testing_seconds(0), "read the test images")
         from archloom.pipeline.setup import check
 
@@ -64,21 +68,25 @@ class Images:
         return write_report(result, folder)
 
 
-def _open_store(size: int | None, sample: int | None, data: Data) -> PixelStore:
-    return read_dataset(data, size, lambda _: sample).train.store
+def _open_store(request: Request, sample: int | None, data: Data) -> PixelStore:
+    return _read(data, request, lambda _: sample).train.store
+
+
+def _read(data: Data, request: Request, allow: Allowance, downloading: OffTheClock = nullcontext) -> Dataset:
+    split = RunFolder(Path(request.from_)).split if request.from_ else None
+    earlier = Split.read(split) if split and split.exists() else None
+    return read_dataset(data, request.size, allow, downloading, earlier, Layout.among(dict(request)))
 
 
 def read_data(data: Data, plan: Plan, earlier: Journal | None = None) -> Dataset:
-    request, seen, source = plan.request, set[str](), None
-    if request.from_ and request.architecture and (split := RunFolder(Path(request.from_)).split).exists():
-        seen = Split.read(split).seen()
+    request, source = plan.request, None
     if request.from_ and not request.architecture:  # a supernet is tied to the images that it was trained on
         source = Journal.cached(RunFolder(Path(request.from_)).journal)
 
     def allow(reading: Reading) -> int | None:
         return same.data_sample if (same := earlier or source) else _sample_for_the_time(reading, plan)
 
-    dataset = read_dataset(data, request.size, allow, plan.clock.paused, seen)
+    dataset = _read(data, request, allow, plan.clock.paused)
     if earlier is None:
         plan.require(dataset.testing_seconds(0), "read the test images")
     return dataset
@@ -98,4 +106,5 @@ def describe_data(summary: DataSummary) -> list[str]:
     skipped = [f"Skipped {path}: {reason}." for path, reason in summary.skipped.items()]
     if len(skipped) > 5:
         skipped[5:] = [f"Skipped {len(skipped) - 5} more; `check --json` and result.json list them all."]
-    return [f"{len(summary.classes)} classes; {parts}.", *summary.notes, *skipped]
+    labels = f"The labels come from {summary.labels_from}: {names(summary.classes)}."
+    return [f"{len(summary.classes)} classes; {parts}.", labels, *summary.notes, *skipped]

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field, ValidationError
 
 from archloom.cost.budget import Budget
+from archloom.data.layout import Layout
 from archloom.errors import ArchloomError
 from archloom.methods.assemble.settings import AssembleSettings
 from archloom.methods.gdas.settings import GDAS_SPACES, RECURRENT, GdasSettings
@@ -23,7 +24,7 @@ _LIMITS = ("latency", "params", "macs", "time")
 _SPACES = {"gdas": (*GDAS_SPACES, RECURRENT), "mixpath": MIXPATH_SPACES, "relational": RELATIONAL_SPACES}
 
 
-class Request(Value):
+class Request(Layout):
     architecture: str | None = None  # set by `train`, which searches nothing
     method: Literal["auto", "assemble", "finetune", "gdas", "mixpath", "relational"] = "auto"
     space: str | None = None  # a built-in one
@@ -47,7 +48,7 @@ class Request(Value):
         return self.model_dump(mode="json", exclude=HARDWARE, exclude_defaults=True)
 
 
-class SweepRequest(Value):
+class SweepRequest(Layout):
     space: Literal[RELATIONAL_SPACES] = "mlp"  # type: ignore[valid-type]
     width: float = Field(default=1, ge=1 / 64, le=8)
     size: int | None = Field(default=None, ge=8, le=1024)

@@ -13,6 +13,7 @@ import torch
 
 from archloom.data.dataset import read_dataset
 from archloom.data.images import ImageSet
+from archloom.data.layout import Layout
 from archloom.data.sources import Data
 from archloom.errors import ArchloomError
 from archloom.networks.relational.architecture import Relational
@@ -134,7 +135,7 @@ def sweep(data: Data, graphs: Sequence[Graph], out: Path, request: SweepRequest,
         )
     if not state_path.exists():
         folder.refuse_any_contents()
-    dataset = read_dataset(data, request.size, downloading=clock.paused)
+    dataset = read_dataset(data, request.size, downloading=clock.paused, layout=Layout.among(dict(request)))
     say("\n".join(describe_data(dataset.summary)))
     identity = request.model_dump(mode="json", exclude=HARDWARE, exclude_defaults=True)
     identity |= {"data": dataset.digest, "graphs": digest(" ".join(graph.code for graph in graphs).encode())}

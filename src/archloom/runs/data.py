@@ -1,6 +1,10 @@
 """What a run records about its images: the summary in result.json, and split.json."""
 
-from archloom.inference.images import FULL_WHITE
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from archloom.inference.images import PixelRule
 from archloom.storage import Document, Value
 
 
@@ -9,13 +13,24 @@ class DataSummary(Value):
     train: int
     validation: int
     test: int
-    height: int
+    height: int  # in the cache
     width: int
     skipped: dict[str, str]  # path: reason
     notes: list[str]
-    white: int = FULL_WHITE  # the 16-bit value that stands for 255
+    labels_from: str | None = None
+    near_copies: int | None = None  # images that have one; None if they were not looked for
+    longest_side: int | None = None  # of a typical file
+    pixels: PixelRule = PixelRule()
     source: str | None = None  # None for data in memory
     sample: int | None = None  # about how many images were read, if there was no time for all
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        """0.4.0 stored a white level alone."""
+        if not (isinstance(stored, dict) and "white" in stored):
+            return stored
+        return {**{name: stored[name] for name in stored if name != "white"}, "pixels": PixelRule.from_metadata(stored)}
 
 
 class Split(Document):
@@ -25,7 +40,9 @@ class Split(Document):
     validation: dict[str, str]
     test: dict[str, str]
     inherited: list[str] = []  # noqa: RUF012  # what the runs behind --from had seen
+    kin: list[str] = []  # noqa: RUF012  # files that were left out for their likeness to those seen
+    signs: str = Field(default="", pattern="^[0-9a-f]*$")  # of the fingerprints of those seen, end to end
 
     def seen(self) -> set[str]:
-        """The digests of the files that have shaped the model."""
-        return {*self.train.values(), *self.validation.values(), *self.inherited}
+        """The digests of the files that have shaped the model, and of their like."""
+        return {*self.train.values(), *self.validation.values(), *self.inherited, *self.kin}

@@ -13,7 +13,7 @@ import numpy as np
 from archloom.data.listing import Part, names, part_named_in
 from archloom.data.sources import Data, describe_source, is_on_disk, location
 from archloom.errors import ArchloomError
-from archloom.inference.images import is_clutter
+from archloom.inference.files import is_clutter
 from archloom.storage import Value, digest
 
 END, UNKNOWN = "<eos>", "<unk>"

@@ -1,0 +1,144 @@
+"""A table together with the image that each of its rows is about."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from archloom.data.columns import Columns
+from archloom.data.layout import Layout
+from archloom.data.listing import Part, names, part_named_in
+from archloom.data.table import TABLE_SUFFIXES, Table, read_table
+from archloom.data.tree import Tree
+from archloom.errors import ArchloomError
+from archloom.inference.files import is_image_name
+
+_PATHS = r"(file|image|img)_?(name|path)?|path"
+_IDS = r"\d+|(.*[_ ])?(id|uid|name|path|file|image|img)|(image|img|file)(id|name|path)"
+_TRIED_ROWS = 200
+_MOST_TABLES_IN_A_FOLDER = 30  # more are notes on single images
+
+
+@dataclass(frozen=True)
+class Annotation:
+    name: str  # as --labels takes it
+    columns: Columns
+    paths: list[str]
+    part: Part | None = None  # of all its rows, by the table's name
+
+    def parts(self) -> Sequence[Part | None]:
+        return self.columns.parts() or [self.part] * len(self.paths)
+
+
+def tables_in(tree: Tree, layout: Layout, known: Mapping[str, Table]) -> tuple[list[Annotation], dict[str, str]]:
+    """The tables that are about the tree's images; and for those that cannot be read, the reason.
+
+    `known` are tables that have been read already.
+    """
+    files = [path for path in tree.others if path.lower().endswith(TABLE_SUFFIXES) and "submission" not in path.lower()]
+    crowds = Counter((posixpath.dirname(path), posixpath.splitext(path)[1]) for path in files)
+    found, unreadable = [], {}
+    for path in [*files, *known]:
+        if crowds[posixpath.dirname(path), posixpath.splitext(path)[1]] > _MOST_TABLES_IN_A_FOLDER:
+            continue
+        try:
+            table = known[path] if path in known else read_table(tree.root / path, tree.read(path), tree.has)
+        except (ArchloomError, OSError) as error:
+            if path.lower().endswith((".csv", ".tsv", ".jsonl")):  # the others are more often prose or settings
+                unreadable[path] = str(error)
+            continue
+        if column := path_column(table, partial(_first, tree, path)):
+            words = {part_named_in(word) for word in re.split(r"[\W_]+", path)} - {None}
+            part = words.pop() if len(words) == 1 else None
+            found.append(Annotation(path, Columns(table, [column], layout), _located(table, column, tree, path), part))
+    return found, unreadable
+
+
+def table_of_files(name: str, table: Table, root: Path, layout: Layout, tree: Callable[[], Tree] | None) -> Annotation:
+    """For a table that was given by itself. The files below `root` are listed only if its paths lead nowhere."""
+
+    def existing(cell: str) -> str | None:
+        return path if os.path.isfile(root / (path := _as_on_disk(root, cell))) else None  # noqa: PTH113
+
+    if column := path_column(table, existing):
+        paths = [_as_on_disk(root, cell) for cell in _filled(table, column)]
+    elif tree and (column := path_column(table, partial(_first, tree(), name))):
+        paths = _located(table, column, tree(), name)
+    else:
+        for cells in table.columns.values():
+            if is_image_name(cells[0]):
+                raise table.row(0).refusal(f"{cells[0]} is not in {root.resolve()}, and no other image is")
+        has = f"It has {names(table.columns, 10)}" if table.columns else "It is empty"
+        raise ArchloomError(f"{table.name} needs a column with the paths of images in {root.resolve()}. {has}.")
+    return Annotation(name, Columns(table, [column], layout), paths)
+
+
+def path_column(table: Table, find: Callable[[str], str | None]) -> str | None:
+    """The column whose cells lead to the most images. Numbers count only in a column that is named as an id."""
+    found = {}
+    for name, cells in table.columns.items():
+        tried = [cell for cell in cells[:: 1 + len(cells) // _TRIED_ROWS] if cell]
+        if re.fullmatch(_IDS, name) or not all(map(str.isdigit, tried)):
+            found[name] = dict.fromkeys(filter(None, map(find, tried)))
+    most = max(map(len, found.values()), default=0)
+    ranks = {
+        name: (name == "path", any(map(is_image_name, table.columns[name][:5])), bool(re.fullmatch(_PATHS, name)))
+        for name, images in found.items()
+        if 2 * len(images) > most >= min(2, len(table))
+    }
+    best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
+    if len({tuple(found[name]) for name in best}) > 1:
+        raise ArchloomError(f"In {table.name}, {' and '.join(best)} could each be the path. Name one of them path.")
+    return next(iter(best), None)
+
+
+def _first(tree: Tree, table: str, cell: str) -> str | None:
+    return next(iter(tree.named_by(cell, table)), None)
+
+
+def _filled(table: Table, column: str) -> list[str]:
+    if "" in (cells := table.columns[column]):
+        raise table.row(cells.index("")).refusal("the path is missing")
+    return cells
+
+
+def _located(table: Table, column: str, tree: Tree, name: str) -> list[str]:
+    """A cell that leads to no image stays as it is, and is reported with the unreadable ones."""
+    cells, paths = _filled(table, column), []
+    for at, cell in enumerate(cells):
+        found = tree.named_by(cell, name, lambda: table.row(at).cells)  # noqa: B023
+        if len(found) > 1:
+            raise table.row(at).refusal(f"{cell} could be {names(found, 3)}. Give its folder too, or --ignore one")
+        paths.append(found[0] if found else _as_posix(cell))
+    # Where cats/1.jpg is missing, its row must not take dogs/1.jpg from another.
+    claimed = {path for path, cell in zip(paths, cells, strict=True) if _leads_to(cell, path)}
+    return [
+        path if path not in claimed or _leads_to(cell, path) else _as_posix(cell)
+        for path, cell in zip(paths, cells, strict=True)
+    ]
+
+
+def _leads_to(cell: str, path: str) -> bool:
+    """Whether all the folders that both give are the same."""
+    folders = (unicodedata.normalize("NFC", each).lower().split("/")[-2::-1] for each in (_as_posix(cell), path))
+    return all(one == other for one, other in zip(*folders, strict=False))
+
+
+def _as_posix(cell: str) -> str:
+    return posixpath.normpath(cell.replace("\\", "/"))
+
+
+def _as_on_disk(root: Path, cell: str) -> str:
+    """The table is read in composed form, but names that come from macOS are decomposed on disk."""
+    path, found = _as_posix(cell), list[str]()
+    if path.isascii():
+        return path
+    for name in path.split("/"):
+        decomposed = unicodedata.normalize("NFD", name)
+        found.append(decomposed if os.path.lexists(root / "/".join([*found, decomposed])) else name)
+    return "/".join(found)

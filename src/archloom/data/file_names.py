@@ -1,0 +1,57 @@
+"""What the names of image files say: a class, or that a file is another's mask."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from archloom.data.listing import PART_NAMES, class_name
+from archloom.data.tree import Tree
+
+_NO_CLASS = {*PART_NAMES, *"copy dsc dscf dscn frame image img mvimg p photo pic pxl scan screenshot".split()}  # noqa: SIM905
+_MASK = r"(masks?|seg|segs|segmentations?|trimaps?|annotations?|gt|ground_?truth|labels?|mattes?)"
+_FEWEST_OF_A_CLASS = 3
+
+
+def classes_in_names(paths: Iterable[str], by_number: bool) -> dict[str, str]:
+    """By path: the words that not all names share, as in cat.12.jpg. Without any, the first number if `by_number`."""
+    stems = {path: path.rpartition("/")[2].rpartition(".")[0] for path in paths}
+    worded = {path: words for path, stem in stems.items() if (words := _words(stem))}
+    shared = set.intersection(*map(set, worded.values())) if worded else set()
+    found = {path: "_".join(word for word in words if word not in shared) for path, words in worded.items()}
+    if by_number and not any(found.values()):
+        found = {path: number[0] for path, stem in stems.items() if (number := re.search(r"\d+", stem))}
+    return {path: class_name(label) for path, label in found.items() if label}
+
+
+def are_believable(classes: dict[str, str], images: int) -> bool:
+    """Several classes of several images, which cover nearly all of them."""
+    counts = Counter(classes.values())
+    return len(counts) > 1 and sum(each for each in counts.values() if each >= _FEWEST_OF_A_CLASS) >= 0.9 * images
+
+
+def _words(stem: str) -> list[str]:
+    pieces = [piece for piece in re.split(r"[\W_]+", stem) if not re.fullmatch(r"(?=.*\d)[0-9a-f]{8,}", piece)]
+    return [word for piece in pieces for word in re.findall(r"[^\d]+", piece) if word.lower() not in _NO_CLASS]
+
+
+def mask_pattern(tree: Tree) -> str | None:
+    """A pattern for the files that are named as masks and have a namesake that is not, if there are many.
+
+    Classes such as with_mask and without_mask do not count, as both carry the word.
+    """
+    in_a_name = re.compile(rf"(?i)[-_. ]{_MASK}(?=[-_]?\d*$)")
+    holders = {name for folder in tree.images for name in folder if re.search(rf"(?i)(^|[-_. ]){_MASK}$", name)}
+    marked, plain = defaultdict[str, list[str]](list), set[str]()
+    for folder, files in tree.images.items():
+        holder = min(holders.intersection(folder), default=None)
+        for stem in (name.rpartition(".")[0] for name in files):
+            if found := in_a_name.search(stem):
+                marked[holder or f"*{found[0]}*"].append(stem[: found.start()])
+            elif holder:
+                marked[holder].append(stem)
+            else:
+                plain.add(stem)
+    for pattern, stems in marked.items():
+        if 2 * sum(stem in plain for stem in stems) > len(stems) >= _FEWEST_OF_A_CLASS:
+            return pattern
+    return None

@@ -1,0 +1,63 @@
+"""What a run has seen: writing that into split.json, and finding those images again in other data."""
+
+import hashlib
+
+import numpy as np
+
+from archloom.data.kinship import Kinship
+from archloom.data.layout import IMAGE, Layout
+from archloom.data.listing import printable
+from archloom.data.near_copies import has_known_signs, signs_of
+from archloom.data.splits import TEST, TRAIN, VALIDATION, History, Sides
+from archloom.runs.data import Split
+
+
+def record_split(kin: Kinship, sides: Sides, fingerprints: np.ndarray, earlier: Split | None) -> Split:
+    digests = kin.records["file_digest"].astype(str)
+
+    def files(part: int) -> dict[str, str]:
+        members = np.flatnonzero(sides.parts == part).tolist()
+        return dict(zip((printable(kin.entries[at].path) for at in members), digests[members].tolist(), strict=True))
+
+    is_seen = sides.parts <= VALIDATION
+    return Split(
+        train=files(TRAIN),
+        validation=files(VALIDATION),
+        test=files(TEST),
+        inherited=sorted(earlier.seen()) if earlier else [],
+        kin=digests[kin.of_any(is_seen) & ~is_seen].tolist(),
+        signs=(earlier.signs if earlier else "") + signs_of(fingerprints[is_seen]).tobytes().hex(),
+    )
+
+
+def history_of(split: Split, records: np.ndarray, fingerprints: np.ndarray, layout: Layout) -> History:
+    """An image is known by its file's bytes, or as a close copy of one that was seen."""
+    digests = records["file_digest"].astype(str).tolist()
+
+    def among(known: set[str]) -> np.ndarray:
+        return np.array([each in known for each in digests], bool)
+
+    seen, validation = split.seen(), set(split.validation.values()) - set(split.inherited)
+    is_seen, tested, validated = among(seen), among(set(split.test.values())), among(validation)
+    if split.signs and layout.group != IMAGE and len(new := np.flatnonzero(~is_seen & ~tested)):
+        is_seen[new] = has_known_signs(fingerprints[new], np.frombuffer(bytes.fromhex(split.signs), np.uint8))
+    return History(trained=is_seen & ~validated, validated=validated, tested=tested)
+
+
+def digests_by_0_4(kin: Kinship) -> set[str]:
+    """Its digest also held the groups, the white level and a mark for large sizes, which are not known now."""
+    digests = kin.records["file_digest"].astype(str).tolist()
+    found, rows = set(), sorted(zip(kin.entries, digests, strict=True))
+    for order in (
+        rows,
+        sorted(rows, key=lambda row: row[0].path.split("/")),
+        list(zip(kin.entries, digests, strict=True)),
+    ):
+        start = hashlib.sha256(repr([(entry.label, entry.part, each) for entry, each in order])[:-1].encode())
+        for groups in ([], [entry.group for entry, _ in order if entry.group]):
+            for white in ([], *([2**bits - 1] for bits in range(8, 16))):
+                for mark in ([], ["hashed at the usual size"]):
+                    whole = start.copy()
+                    whole.update("".join(f", {each!r}" for each in [*groups, *white, *mark]).encode() + b"]")
+                    found.add(whole.hexdigest()[:20])
+    return found
