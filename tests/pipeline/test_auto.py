@@ -42,7 +42,8 @@ def test_a_stock_model_races_and_the_field_halves(stripes, quick, tmp_path):
     assert sum(each.stock for each in raced) == 1
     assert sum(len(each.race) == 2 for each in raced) <= 2
     last = [each for each in raced if len(each.race) == max(len(other.race) for other in raced)]
-    assert result.winner == min(last, key=lambda each: each.validation_loss).id
+    lowest, winner = min(last, key=lambda each: each.validation_loss), result.candidates[result.winner]
+    assert winner == lowest or (winner in last and winner.macs < lowest.macs and winner.race[-1] >= lowest.race[-1])
 
 
 def test_more_time_never_means_fewer_finalists():
@@ -170,6 +171,7 @@ def test_a_teacher_whose_tuning_diverges_is_used_as_it_is(stripes, with_a_tuned_
     monkeypatch.setattr(teacher_tuning, "FINE_TUNING", FINE_TUNING.replace(learning_rate=float("inf")))
     result = archloom.search(stripes, out=tmp_path, **with_a_tuned_teacher)
     assert result.training.teacher.endswith("at 64 px")
+    assert any("could not be fine-tuned" in note for note in result.notes)
 
 
 def test_confidences_match_accuracy_where_labels_are_noisy(quick, tmp_path):

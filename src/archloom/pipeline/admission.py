@@ -7,6 +7,7 @@ from archloom.cost.budget import LATENCY_MARGIN, Cost
 from archloom.cost.measure import measure_cost
 from archloom.errors import ArchloomError
 from archloom.pipeline.finalists import Finalists
+from archloom.pipeline.ranking import tie_breaker
 from archloom.runs.result import Candidate
 from archloom.training.recipes import FINE_TUNING
 
@@ -29,6 +30,7 @@ class Admission:
         first = next((each for queue in queues.values() for each in queue), None)
         if first is None:
             raise ArchloomError(f"No network fits once exported: the last has {self._last_failure}. Raise the limit.")
+        setup.task.remember("tie-breaker", lambda: tie_breaker(setup.plan.request))
         seconds_an_image = setup.task.throughput.training_seconds(self._costs[first.id].work, 1)
         is_fine_tuned = all(method.recipe is FINE_TUNING for method in setup.methods.values())
         share = setup.plan.race_share(seconds_an_image * setup.task.training_images if is_fine_tuned else None)

@@ -20,6 +20,7 @@ from archloom.inference.predictor import Prediction, Predictor
 from archloom.networks.families import as_architecture
 from archloom.networks.weights import write_tensors
 from archloom.pipeline.finalists import Finalists
+from archloom.pipeline.notes import race_notes, training_notes
 from archloom.progress import say
 from archloom.reports.page import write_report
 from archloom.runs.result import FINAL, Candidate, HeldOut, Mistake, Mistakes, Result
@@ -27,7 +28,6 @@ from archloom.storage import write_bytes
 from archloom.training.evaluation import calibrate_norms, sharpen
 
 _COMPARED_IMAGES = 16
-_RUNNER_UP = "The fully trained network timed over the limit, so this is a runner-up with only its short training."
 _MISTAKES, _THUMBNAIL = 18, 160
 
 
@@ -70,7 +70,7 @@ def deliver(finalists: Finalists) -> Result:
         donors=architecture.credits(),
         search=journal.searches[winner.method],
         other_searches={name: each for name, each in journal.searches.items() if name != winner.method},
-        notes=setup.notes + notes + [_RUNNER_UP] * (winner.id != finalists.standings()[0].id),
+        notes=_notes(finalists, winner) + notes,
         winner=winner.id,
         candidates=list(journal.candidates),
         **outcome,
@@ -79,6 +79,12 @@ def deliver(finalists: Finalists) -> Result:
     result.write(ledger.folder.result)  # last: it marks the run as finished
     ledger.folder.hints.unlink(missing_ok=True)
     return result
+
+
+def _notes(finalists: Finalists, delivered: Candidate) -> list[str]:
+    leader, ledger = finalists.standings()[0], finalists.ledger
+    training = training_notes(ledger) if delivered.id == leader.id else []
+    return finalists.setup.notes + ledger.decided.notes + race_notes(finalists.entrants, leader, delivered) + training
 
 
 def deliver_early(finalists: Finalists) -> None:

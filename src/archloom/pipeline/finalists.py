@@ -10,7 +10,8 @@ from archloom.errors import ArchloomError
 from archloom.networks.families import as_architecture
 from archloom.networks.weights import is_whole, load_weights, write_tensors
 from archloom.nn.layers import trained_params
-from archloom.pipeline.setup import Setup
+from archloom.pipeline.ranking import ranked
+from archloom.pipeline.setup import Setup, race_images
 from archloom.progress import say
 from archloom.runs.clock import Length
 from archloom.runs.ledger import Ledger
@@ -29,20 +30,26 @@ class Finalists:
         self.setup, self.ledger = setup, ledger
         self._networks: dict[int, nn.Module] = {}
         self.admitted: dict[int, Cost] = {}  # by this process; a resumed run may be on another machine
+        self.race_images = race_images(setup.dataset)
         done = ledger.journal.trainings
         if damaged := [stage for stage in done if not is_whole(ledger.folder.stage_weights(stage))]:
-            say(f"The weights of {' and '.join(damaged)} are damaged; going on from the ones before.")
+            ledger.decided.note(f"The weights of {' and '.join(damaged)} were damaged, so earlier ones were used.")
             ledger.record(trainings={stage: each for stage, each in done.items() if stage not in damaged})
+
+    @property
+    def entrants(self) -> list[Candidate]:
+        return [self.ledger.journal.candidates[number] for number in self.ledger.journal.finalists]
 
     def standings(self) -> list[Candidate]:
         """The finalists that are still in, best first."""
-        entrants = [self.ledger.journal.candidates[number] for number in self.ledger.journal.finalists]
+        entrants = self.entrants
         if all(each.failure for each in entrants):
             for each in entrants:  # the cause may pass, so the same command tries them again
                 self.ledger.update(each.id, failure=None)
             raise ArchloomError(f"No finalist could be trained. {entrants[0].failure}")
         alive = (each for each in entrants if not each.failure)
-        return sorted(alive, key=lambda each: (-len(each.race), each.validation_loss or 0))
+        # A journal of 0.4 has no tie-breaker, and its checkpoint belongs to the finalist with the lowest loss.
+        return ranked(alive, len(self.race_images), self.ledger.decided.get("tie-breaker"))
 
     def last_stage(self, number: int) -> str | None:
         """The candidate's latest finished training."""

@@ -11,7 +11,6 @@ from archloom.errors import TrainingError
 from archloom.pipeline.divergence import train_until_stable
 from archloom.pipeline.estimates import closing_seconds
 from archloom.pipeline.finalists import Finalists
-from archloom.pipeline.setup import race_images
 from archloom.progress import say
 from archloom.runs.clock import Length
 from archloom.runs.result import FINAL, Candidate, heat_name
@@ -22,12 +21,16 @@ from archloom.training.stints import Stint, Trained
 
 _HOPELESS = 1.3  # times the leader's validation loss
 _WORK_POWER = 0.6
+_MOST_TIME = 0.5  # of what the race and the winner have between them
+_CUT_SHORT = "The race was cut short, to leave time for the final training."
 _LEAST_JOINING_SHARE = 0.05  # of the training images; fewer validation images would add nothing
 
 
 def race(finalists: Finalists) -> None:
     ledger = finalists.ledger
     for round_ in range(ledger.journal.rounds):
+        if ledger.decided.get("race cut short"):
+            return
         if len(ledger.journal.fields) <= round_:
             ledger.record(fields=(*ledger.journal.fields, _field(finalists, round_)))
         if len(field := [ledger.journal.candidates[number] for number in ledger.journal.fields[round_]]) == 1:
@@ -38,7 +41,7 @@ def race(finalists: Finalists) -> None:
             if len(each.race) <= round_ and not each.failure
         }
         outcomes = finalists.setup.task.executor.run(_heats(finalists, round_, field, waiting))
-        for (description, candidate), outcome in zip(waiting.items(), outcomes, strict=True):
+        for outcome, (description, candidate) in zip(outcomes, waiting.items(), strict=False):  # heats may end early
             _take_in(finalists, candidate, description, outcome)
 
 
@@ -58,8 +61,25 @@ def _shares(finalists: Finalists, field: list[Candidate]) -> list[float]:
     return [weight * len(field) / sum(weights) for weight in weights]
 
 
+def _latest_end(finalists: Finalists, first: Candidate) -> float | None:
+    """The time on the clock by which the race must end, if time is limited.
+
+    A heat's share covers only its steps. Validation and the test of the augmentations come on top, and with many
+    classes they take longer than the steps.
+    """
+    if (left := finalists.setup.plan.seconds_left) is None:
+        return None
+    return finalists.setup.task.clock.seconds + _MOST_TIME * (left - _closing_seconds(finalists, first))
+
+
+def _closing_seconds(finalists: Finalists, candidate: Candidate) -> float:
+    setup, cost = finalists.setup, measure_cost(finalists.network(candidate), candidate.size, timed=False)
+    return closing_seconds(setup.dataset, replace(cost, latency_ms=candidate.latency_ms), setup.task.throughput)
+
+
 def _heats(finalists: Finalists, round_: int, field: list[Candidate], waiting: dict[str, Candidate]) -> Iterator[Stint]:
-    task, images = finalists.setup.task, race_images(finalists.setup.dataset)
+    task, images = finalists.setup.task, finalists.race_images
+    end = task.remember("end of the race", partial(_latest_end, finalists, field[0]))
     shares = task.remember(f"shares of round {round_}", partial(_shares, finalists, field))
     if task.executor.width > 1:  # the round lasts as long as its longest heats
         shares = [share / max(shares) * len(field) / math.ceil(len(field) / task.executor.width) for share in shares]
@@ -73,6 +93,10 @@ def _heats(finalists: Finalists, round_: int, field: list[Candidate], waiting: d
         stage, seconds = heat_name(candidate.id, round_), allowed and allowed * shares[field.index(candidate)]
         if seconds and task.executor.is_local:  # it may be half done
             seconds = task.deadline(stage, seconds) - task.clock.seconds
+        if end is not None and task.clock.seconds + (seconds or 0) > end:
+            task.decided["race cut short"] = True
+            task.decided.note(_CUT_SHORT)
+            return
         stint = finalists.stint(candidate, stage, replace(planned, seconds=seconds), description)
         yield replace(stint, validation=images, checkpoint=stint.checkpoint if task.executor.is_local else None)
 
@@ -94,9 +118,8 @@ def _take_in(finalists: Finalists, candidate: Candidate, description: str, outco
 
 def train_winner(finalists: Finalists, hints: Hints | None) -> None:
     setup, ledger, winner = finalists.setup, finalists.ledger, finalists.standings()[0]
-    cost = measure_cost(finalists.network(winner), winner.size, timed=False)
     finalists.augmentation(winner)  # before the time left is read
-    closing = closing_seconds(setup.dataset, replace(cost, latency_ms=winner.latency_ms), setup.task.throughput)
+    closing = _closing_seconds(finalists, winner)
     images, validation = setup.dataset.train, setup.dataset.validation
     usual = finalists.recipe(winner)
     if hints and setup.plan.request.training.label_smoothing is None:  # the teacher does its work, and better
@@ -114,5 +137,3 @@ def train_winner(finalists: Finalists, hints: Hints | None) -> None:
 
     if not train_until_stable(train, usual, ledger):
         train(usual, Length(seconds=0))
-    if not ledger.journal.trainings[FINAL].epochs:
-        say("The network is delivered without its final training. A new run with more --time should do better.")

@@ -52,7 +52,7 @@ def _find_and_train(finalists: Finalists, teaching: Teaching) -> None:
                     with reporting_exhausted_memory():
                         hints = teaching.hints(finalists.augmentation(finalists.standings()[0]))
                 except MemoryExhaustedError:
-                    say("Going on without the teacher, for which there is not enough memory.")
+                    ledger.decided.note("There was not enough memory for the teacher, so none is used.")
                     ledger.record(teacher=None)
         with ledger.stage("training"):
             train_winner(finalists, hints)

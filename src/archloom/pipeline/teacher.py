@@ -15,7 +15,7 @@ from archloom.networks.donors import Donor, UnreachableWeightsError, load_donor
 from archloom.networks.weights import is_whole, read_tensors, write_tensors
 from archloom.pipeline.setup import Setup
 from archloom.pipeline.teacher_tuning import STAGE, tune, tuned_features, tuning_images
-from archloom.progress import progress_bar, say
+from archloom.progress import progress_bar
 from archloom.runs.journal import Teacher
 from archloom.runs.ledger import Ledger
 from archloom.training.checkpoints import Checkpoint
@@ -71,7 +71,7 @@ class Teaching:
                 return None
             self._load(best.name)
         except UnreachableWeightsError as error:
-            say(f"Going on without a teacher. {error}")
+            task.decided.note(f"No teacher is used. {error}")
             return None
         return Teacher(name=best.name, size=best.size, is_tuned=tuned is not None)
 
@@ -106,7 +106,7 @@ class Teaching:
                 chunks.clear()  # any are another network's
                 path.unlink(missing_ok=True)
                 if not tune(donor, teacher.size, self._setup, self._ledger, augmentation):
-                    say("The teacher could not be fine-tuned, and is used as it is.")
+                    task.decided.note("The teacher could not be fine-tuned, and is used as it is.")
                     self._ledger.record(teacher=(teacher := teacher.replace(is_tuned=False)))
             if teacher.is_tuned:
                 network = tuned_features(donor, teacher.size, self._setup, self._ledger)

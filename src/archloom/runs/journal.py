@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import model_validator
 
+from archloom.progress import say
 from archloom.runs.result import Candidate, TrainingSummary
 from archloom.storage import Document, Value
 
@@ -19,6 +20,15 @@ class Decided(dict[str, Any]):
         if name not in self:
             self[name] = decide()
         return self[name]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self.get("notes", ()))
+
+    def note(self, message: str) -> None:
+        """Says something that bears on the result, and keeps it for the result's notes."""
+        say(message)
+        self["notes"] = list(dict.fromkeys([*self.notes, message]))
 
 
 class Teacher(Value):

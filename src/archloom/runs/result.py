@@ -62,6 +62,7 @@ class TrainingSummary(Value):
     losses: list[float]  # the mean training loss over each of up to fifty equal stretches
     ranks: int = 1  # under torchrun
     teacher: str | None = None
+    reduced_batch_size: int | None = None  # only if the recipe's did not fit in memory
     held_out: HeldOut | None = None  # only if the validation images then joined the training
 
 

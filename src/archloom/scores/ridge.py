@@ -1,5 +1,7 @@
 """A ridge-regression probe, whose leave-one-out answers come in closed form: nothing is trained."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -60,9 +62,14 @@ class RidgeProbe:
         layer.weight.copy_(weight * self._scale)
         layer.bias.copy_(bias - weight * self._scale @ self._mean)
 
+    @cached_property
+    def _plain_sharpness(self) -> float:
+        """Kept, as with thousands of classes it takes longer than the fit."""
+        return self.sharpness()
+
     def chances(self, responses: Tensor) -> Tensor:
         """The probability given to each image's true class."""
-        return (responses * self.sharpness()).softmax(1).gather(1, self.labels[:, None])[:, 0]
+        return (responses * self._plain_sharpness).softmax(1).gather(1, self.labels[:, None])[:, 0]
 
     def score(self) -> float:
         """The mean held-out probability of the true class: accuracy without its steps, so less noisy."""

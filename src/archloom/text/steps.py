@@ -12,6 +12,7 @@ from archloom.errors import DivergedError
 from archloom.exports.onnx import with_metadata
 from archloom.networks.weights import is_whole, load_weights, write_tensors
 from archloom.pipeline.divergence import train_until_stable
+from archloom.pipeline.notes import training_notes
 from archloom.progress import say
 from archloom.runs.clock import Length
 from archloom.runs.ledger import Ledger
@@ -118,7 +119,7 @@ def _deliver(setup: Setup, architecture: Recurrent, network: LanguageNetwork, tw
         training=ledger.journal.trainings.get(FINAL),
         candidates=search.pop("cells", []),
         search=search,
-        notes=notes,
+        notes=notes + training_notes(ledger),
     )
     write_report(result, folder)
     result.write(folder.result)  # last: it marks the run as finished

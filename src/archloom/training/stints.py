@@ -55,7 +55,9 @@ class Stint:
                 with reporting_exhausted_memory():
                     trainer = trainer.within_memory(network, self.size)
                     torch.default_generator.manual_seed(trainer.seed)
-                    return trainer.train(network, self.size, length, self.checkpoint, self.description)
+                    summary = trainer.train(network, self.size, length, self.checkpoint, self.description)
+                is_reduced = trainer.batch_size < self.trainer.batch_size
+                return summary.replace(reduced_batch_size=trainer.batch_size if is_reduced else None)
             except MemoryExhaustedError:
                 if (attempts := attempts + 1) == _MEMORY_ATTEMPTS:
                     raise

@@ -15,7 +15,7 @@ from archloom.methods.contract import Task
 from archloom.networks.donors import Donor, UnreachableWeightsError, load_donor
 from archloom.networks.stitch import Shape
 from archloom.nn.layers import Normalise
-from archloom.progress import progress_bar, say
+from archloom.progress import progress_bar
 from archloom.storage import Document, Value, digest
 
 # Each donor joins the default zoo once the budget allows this many MACs; below that, only its first units would fit.
@@ -57,7 +57,7 @@ def load_zoo(names: Iterable[str] | None, task: Task) -> dict[str, Donor]:
     if not zoo:
         raise unreachable.popitem()[1]
     if unreachable:
-        say(f"Going on without {', '.join(unreachable)}, which cannot be downloaded.")
+        task.decided.note(f"Going on without {', '.join(unreachable)}, which cannot be downloaded.")
     task.remember("zoo", lambda: list(zoo))
     if task.size is not None:
         for name in list(zoo):
