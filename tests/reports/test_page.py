@@ -54,7 +54,7 @@ def check_page(page, result):
     assert tags.count("svg") >= 4
     assert set(NAMES) <= set(page.texts)
     assert any("<b>.png" in text for text in page.texts)
-    assert f"{result.test_accuracy:.1%} " in page.texts
+    assert f"{result.test_accuracy:.2%} " in page.texts
 
 
 def test_the_page_stands_alone_and_names_stay_text(awkward_run):

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from archloom.errors import ArchloomError
+from archloom.inference.headline import comparisons, counted, percent, scope, span, weakest_first
 from archloom.progress import count, say
 from archloom.tables import as_text
 
 if TYPE_CHECKING:
+    from archloom.inference.metrics import Figures
     from archloom.inference.predictor import Prediction
     from archloom.model import Evaluation
     from archloom.pipeline.exporting import Export
@@ -19,7 +21,8 @@ if TYPE_CHECKING:
     from archloom.runs.result import Outcome, Result
     from archloom.runs.stored import Timing
 
-_LITTLE_OF_A_LIMIT = 1 / 3
+_LITTLE_OF_A_LIMIT, _MOST_OF_THE_TIME = 1 / 3, 0.8
+_MOST_ROWS = 30
 
 
 def print_network(result: "Outcome", out: Path) -> None:
@@ -39,32 +42,53 @@ def print_result(result: "Result", out: Path) -> None:
     print_network(result, out)
     if (test := result.test) is None:
         return
-    low, high = test.interval
-    print(f"Accuracy: {test.accuracy:.2%} on {test.images} test images ({low:.1%} to {high:.1%})", end="")
-    print(f"; balanced {test.balanced_accuracy:.2%}; validation {result.validation_accuracy:.2%}")
-    winner, rivals = result.candidates[result.winner], [each for each in result.candidates if each.stock and each.race]
-    if rivals and winner.race and not winner.stock:
-        print(f"After a short training it had {winner.race[0]:.1%} and the stock model {rivals[0].race[0]:.1%}", end="")
-        print("; full training would narrow that gap.")
-    limits = result.request["budget"]
-    used = [getattr(result, name) / limits[name] for name in ("params", "macs", "latency_ms") if limits[name]]
-    if limits["seconds"] and used and max(used) < _LITTLE_OF_A_LIMIT:
-        print("It uses little of the limit. More --time would let a larger network be trained, which may do better.")
+    _print_figures(test, "test")
+    print(f"Validation accuracy: {percent(result.validation_accuracy, 2)}")
+    _print_stock_rival(result)
+    if _may_gain_from_more_time(result):
+        print("It uses under a third of what the limits allow. With more --time, a larger network may do better.")
     print_files(out)
     print(f"Next: archloom predict {shlex.quote(str(out))} IMAGE")
+
+
+def _print_figures(figures: "Figures", part: str) -> None:
+    print(f"Accuracy: {percent(figures.accuracy, 2)} {scope(figures, part)}")
+    for line in comparisons(figures):
+        print(f"  {line}")
+    for warning in figures.warnings:
+        print(f"Warning: {warning}")
+
+
+def _print_stock_rival(result: "Result") -> None:
+    winner, stock = result.candidates[result.winner], [each for each in result.candidates if each.stock and each.race]
+    if stock and winner.race and not winner.stock:
+        own, rival = winner.race[0], max(each.race[0] for each in stock)
+        gap = " Longer training may narrow that gap." if percent(own) != percent(rival) and own > rival else ""
+        print(f"After the race's first round it had {percent(own)} and the stock model {percent(rival)}.{gap}")
+
+
+def _may_gain_from_more_time(result: "Result") -> bool:
+    """Whether a search that still makes mistakes used up its time and found only networks far below the limits."""
+    limits = result.request["budget"]
+    limited = [name for name in ("params", "macs", "latency_ms") if limits[name]]
+    if result.method == "train" or result.validation_accuracy == 1 or not (limited and limits["seconds"]):
+        return False
+    used = max((getattr(each, name) or 0) / limits[name] for each in [result, *result.candidates] for name in limited)
+    return bool(used < _LITTLE_OF_A_LIMIT and result.seconds > _MOST_OF_THE_TIME * limits["seconds"])
 
 
 def print_export(export: "Export") -> None:
     print(export.path)
     if export.architecture:
         command = f"archloom train {shlex.quote(str(export.architecture))} DATA --out RUN"
-        say(f"{export.description} was trained only for the race. To train it fully: {command}")
+        say(f"This is {export.description} as it left the race. To train it fully: {command}")
     if export.int8:
         for name, each in (("float32", export.int8.float32), ("int8", export.int8.int8)):
             accuracies = f"validation {each.validation_accuracy:.2%}  test {each.test_accuracy:.2%}"
             print(f"{name:<8}{each.latency_ms:>7.3g} ms {count(each.bytes):>6}B  {accuracies}")
-        verdict = "Use int8: it is faster and as accurate" if export.int8.recommended else "Keep float32"
+        verdict = "Use int8: it is faster and about as accurate" if export.int8.recommended else "Keep float32"
         print(f"{verdict}. int8 changes {export.int8.answers_changed:.1%} of the answers on validation images.")
+        print("The run may have trained on those, so the test figure is the one to quote.")
 
 
 def print_timing(timing: "Timing") -> None:
@@ -117,18 +141,30 @@ def print_predictions(answers: Iterable["Prediction | ArchloomError"]) -> bool:
 def print_evaluation(evaluation: "Evaluation") -> None:
     for message in evaluation.skipped:
         say(f"archloom: {message}")
-    part = "" if evaluation.part == "all" else f" {evaluation.part}"
-    print(f"Accuracy: {evaluation.accuracy:.2%} on {evaluation.images}{part} images", end="")
-    print(f" (balanced: {evaluation.balanced_accuracy:.2%})")
-    if evaluation.copies:
-        print(f"{evaluation.copies} more files repeat one of those, and are not counted.")
+    _print_figures(evaluation, evaluation.part)
     if evaluation.seen:
-        rest = "" if evaluation.unseen_accuracy is None else f" On the others: {evaluation.unseen_accuracy:.2%}."
-        print(f"The run trained or validated on {evaluation.seen} of them, which flatters that figure.{rest}")
-    width = max(len("class"), *map(len, evaluation.per_class))
-    print(f"{'class':<{width}}  images  recall  precision")
-    for name, figures in evaluation.per_class.items():
-        print(f"{name:<{width}}  {figures.images:>6}  {_percent(figures.recall):>6}  {_percent(figures.precision):>9}")
+        rest = (
+            "" if evaluation.unseen_accuracy is None else f" On the others: {percent(evaluation.unseen_accuracy, 2)}."
+        )
+        print(
+            f"Warning: The run trained or validated on {evaluation.seen:,} of the images, which is no fair test.{rest}"
+        )
+    if evaluation.copies:
+        print(f"Not counted: {counted(evaluation.copies, 'copy', 'copies')} of those images.")
+    _print_classes(evaluation)
+
+
+def _print_classes(figures: "Figures") -> None:
+    is_long = len(figures.per_class) > _MOST_ROWS
+    names = weakest_first(figures)[:_MOST_ROWS] if is_long else list(figures.per_class)
+    labels = [name if name.isprintable() else repr(name) for name in names]
+    width = max(len("class"), *map(len, labels))
+    print(f"{'class':<{width}}  images  recall     95% interval  precision")
+    for label, each in zip(labels, map(figures.per_class.__getitem__, names), strict=True):
+        recall = f"{percent(each.recall):>6}  {span(each.interval):>15}"
+        print(f"{label:<{width}}  {each.images:>6}  {recall}  {percent(each.precision):>9}")
+    if is_long:
+        print(f"The table has {len(names)} of {len(figures.per_class):,} classes, the weakest first; --json has all.")
 
 
 def costs(params: int, macs: int, latency_ms: float | None, limits: Mapping[str, float | None] | None = None) -> str:
@@ -138,7 +174,3 @@ def costs(params: int, macs: int, latency_ms: float | None, limits: Mapping[str,
 
     latency = "" if latency_ms is None else f", {latency_ms:.3g} ms{limit('latency_ms')}"
     return f"{count(params)} parameters{limit('params')}, {count(macs)} MACs{limit('macs')}{latency}"
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"

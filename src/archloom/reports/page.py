@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 
+from archloom.inference import headline
 from archloom.networks.families import as_architecture
 from archloom.progress import count
 from archloom.reports import outcome
@@ -23,6 +24,7 @@ def write_report(result: Result, folder: RunFolder) -> Path:
         "images.html",
         folder,
         result=result,
+        headline=headline,
         most_skipped=_MOST_SKIPPED,
         diagram=diagram(as_architecture(result.architecture)),
         tradeoffs=outcome.tradeoffs(result),
@@ -38,7 +40,8 @@ def write_page(template: str, folder: RunFolder, **values: object) -> Path:
         loader=jinja2.PackageLoader("archloom.reports", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     templates.filters["count"] = lambda number: "–" if number is None else count(number)
-    templates.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
+    templates.filters["percent"] = headline.percent
+    templates.filters["span"] = headline.span
     templates.filters["ms"] = lambda ms: "–" if ms is None else f"{ms:.3g} ms"
     templates.filters["seconds"] = lambda seconds: "–" if seconds is None else f"{seconds:,.0f} s"
     name = folder.path.resolve().name

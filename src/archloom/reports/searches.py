@@ -43,10 +43,9 @@ def gdas(record: dict[str, Any]) -> Figures:
         axes.set_xticks(range(len(choices)), list(choices), rotation=90 if len(choices) > 8 else 0)
         axes.set_ylabel("probability")
         figure.legend(lines.values(), list(lines), loc="outside upper center", ncols=5)
-        yield (
-            "How each choice's probabilities moved during the search. The chosen option is drawn thick.",
-            as_svg(figure),
-        )
+        which = "each choice" if len(choices) == len(record["choices"]) else f"the first {len(choices)} choices"
+        caption = f"How the probabilities of {which} moved during the search. The search's own pick is drawn thick."
+        yield caption, as_svg(figure)
 
 
 def mixpath(record: dict[str, Any]) -> Figures:
@@ -64,7 +63,7 @@ def mixpath(record: dict[str, Any]) -> Figures:
             record["supernet"]["losses"],
         )
         curve.set(xlabel="epoch", ylabel="loss of the supernet")
-        yield "Every sub-network that was scored, with the Pareto front in colour; and the supernet.", as_svg(figure)
+        yield "The scored sub-networks, with the Pareto front in colour; and the supernet.", as_svg(figure)
     ratios, features = record["norm_ratios"], record["path_features"]
     if ratios["mean"] and features:
         with drawing(9, 2.6) as figure:
@@ -89,7 +88,8 @@ def relational(record: dict[str, Any]) -> Figures:
             dots = axes.scatter(across, up, sizes, [each["accuracies"][0] for each in graphs])
             figure.colorbar(dots, label="accuracy at half time")
             axes.set(xlabel="clustering C", ylabel="path length L")
-            yield "The graphs that were trained side by side. The small ones were dropped at half time.", as_svg(figure)
+            dropped = " The small ones were dropped at half time." * (len(set(sizes)) > 1)
+            yield f"The graphs that were trained side by side.{dropped}", as_svg(figure)
 
 
 VIEWS: dict[str, Callable[[dict[str, Any]], Figures]] = {
