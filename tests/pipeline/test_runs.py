@@ -16,6 +16,7 @@ from archloom import ArchloomError, Budget
 from archloom.cost import deciding
 from archloom.errors import DivergedError
 from archloom.pipeline import admission, race
+from archloom.pipeline.ranking import ranked
 from archloom.runs.folder import RunFolder
 from archloom.runs.ledger import Ledger
 from archloom.runs.result import Result
@@ -150,8 +151,7 @@ def test_real_measurements_overrule_estimates(stripes, quick, tmp_path, monkeypa
     monkeypatch.setattr(deciding, "relative_latency", lambda *_: 1e6)
     result = archloom.search(stripes, out=tmp_path, budget=Budget(latency="50ms"), **quick)
     assert "999ms" in result.candidates[0].failure
-    raced = [each for each in result.candidates if each.race]
-    raced.sort(key=lambda each: (-len(each.race), each.validation_loss))
+    raced = ranked([each for each in result.candidates if each.race], result.data.validation, "macs")
     assert (result.winner, result.latency_ms) == (raced[1].id, 1)
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from archloom.inference.intervals import Interval
-
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `archloom --help` imports this file, and must not wait for numpy
+    from archloom.inference.intervals import Interval
     from archloom.inference.metrics import ClassFigures, Figures
 
 _MOST_NAMED = 5
@@ -20,7 +19,7 @@ def percent(share: float | None, decimals: int = 1) -> str:
     return f"{share:.{decimals}%}"
 
 
-def span(interval: Interval | None) -> str:
+def span(interval: "Interval | None") -> str:
     return "-" if interval is None else " to ".join(map(percent, interval))
 
 
@@ -71,7 +70,7 @@ def warnings_about(figures: "Figures") -> list[str]:
 def weakest_first(figures: "Figures") -> list[str]:
     """The classes that have images: the failing, then the rare, each by the best recall that its interval allows."""
 
-    def strength(name: str) -> tuple[bool, bool, Interval]:
+    def strength(name: str) -> tuple[bool, bool, "Interval"]:
         each = figures.per_class[name]
         return not each.failing, not (each.failing or each.rare), (each.interval or (0, 1))[::-1]
 
