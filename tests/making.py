@@ -37,6 +37,24 @@ def noise_images(classes, per_class, seed=0, size=8):
     return {name: list(rng.integers(0, 256, (per_class, size, size, 3), np.uint8)) for name in classes}
 
 
+def photo(rng, side=96):
+    """A colour texture with a photograph's mix of coarse and fine detail."""
+    frequencies = np.hypot(*np.meshgrid(*[np.fft.fftfreq(side, 1 / side)] * 2)).clip(1.5)
+    layers = np.fft.ifft2(np.fft.fft2(rng.normal(size=(4, side, side))) / frequencies**1.2).real
+    colours = (layers[:3] / 2 + layers[3]).transpose(1, 2, 0)
+    return Image.fromarray((128 + 40 * colours / colours.std()).clip(0, 255).astype(np.uint8))
+
+
+def put(path, content, **options):
+    """An image, or lines of text."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, Image.Image):
+        content.save(path, **options)
+    else:
+        path.write_text("\n".join(content) + "\n")
+    return path
+
+
 def write_folder(root, images_by_class, suffix="png"):
     for name, images in images_by_class.items():
         (root / name).mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,7 @@
 """The exceptions that users are meant to see."""
 
+from collections.abc import Iterable
+
 
 class ArchloomError(Exception):
     """A problem that the user can put right. The message names the cause and the cure."""
@@ -14,3 +16,9 @@ class DivergedError(TrainingError):
         self, message: str = "Training diverged. Try a lower learning_rate in the [training] settings."
     ) -> None:
         super().__init__(message)
+
+
+def names(items: Iterable[str], most: int = 5) -> str:
+    """For a message: the first few in order, and how many more there are."""
+    ordered = sorted(items)
+    return ", ".join(map(repr, ordered[:most])) + (f" and {len(ordered) - most:,} more" if len(ordered) > most else "")

@@ -31,6 +31,7 @@ class Evaluation(Figures):
     copies: int  # files that repeat another, and are not counted
     seen: int | None  # how many of the images, or their like, shaped the model; None for a bare ONNX file
     unseen_accuracy: float | None
+    unseen: Figures | None  # for the other images, if some but not all were seen
 
 
 def evaluate(predictor: Predictor, data: Data, settings: Mapping[str, Any], split: Path | None) -> Evaluation:
@@ -66,23 +67,24 @@ def evaluate(predictor: Predictor, data: Data, settings: Mapping[str, Any], spli
     )
     kin = Kinship(entries, records, pairs)
     counted = np.unique(first_alike(kin.copies * (labels.max() + 1) + labels))
-    truths, given = [entries[at].label for at in counted], [read[entries[at]] for at in counted]
-    seen = unseen_accuracy = None
-    if split:
-        history = history_of(Split.read(split), records, prints, layout)
-        is_seen = kin.of_any(history.trained | history.validated)[counted]
-        is_right = np.equal(truths, [each.label for each in given])
-        seen, unseen_accuracy = int(is_seen.sum()), None if is_seen.all() else float(is_right[~is_seen].mean())
-    figures = compare_labels(
-        predictor.classes, truths, [each.label for each in given], [each.confidence for each in given]
-    )
+
+    def figures(members: np.ndarray) -> Figures:
+        given = [read[entries[at]] for at in members]
+        answered = [each.label for each in given], [each.confidence for each in given]
+        truths = [entries[at].label for at in members]
+        return compare_labels(predictor.classes, truths, *answered, kin.families[members].tolist())
+
+    history = history_of(Split.read(split), records, prints, layout) if split else None
+    unseen = counted[~kin.of_any(history.trained | history.validated)[counted]] if history else counted
+    whole, fair = figures(counted), figures(unseen) if 0 < len(unseen) < len(counted) else None
     return Evaluation(
-        **dict(figures),
+        **dict(whole),
         part="all" if part == "train" else part,
         labels_from=listing.labels_from,
         notes=listing.notes,
         skipped=[printable(str(answer)) for answer in answers.values() if isinstance(answer, ArchloomError)],
         copies=len(read) - len(counted),
-        seen=seen,
-        unseen_accuracy=unseen_accuracy,
+        seen=len(counted) - len(unseen) if history else None,
+        unseen_accuracy=(fair or whole).accuracy if history and len(unseen) else None,
+        unseen=fair,
     )

@@ -25,8 +25,8 @@ from tests.making import image_set, noise_images, write_folder
 
 @pytest.fixture
 def decodings(monkeypatch):
-    calls, decode = [], shards.decode
-    monkeypatch.setattr(shards, "decode", lambda *given, **named: calls.append(1) or decode(*given, **named))
+    calls, decode = [], shards.open_picture
+    monkeypatch.setattr(shards, "open_picture", lambda *given, **named: calls.append(1) or decode(*given, **named))
     return calls
 
 
@@ -62,7 +62,7 @@ def test_decoding_that_was_cut_off_goes_on(tmp_path, decodings, monkeypatch, own
         raise KeyboardInterrupt
 
     firsts = sorted(data.resolve().glob("*/*.png"))[:20:10]
-    monkeypatch.setattr(cache.joblib, "cpu_count", lambda: 2)  # which makes eight shards of ten images
+    monkeypatch.setattr(cache, "usable_cores", lambda: 2)  # which makes eight shards of ten images
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patched.setattr(shards.Shards, "write", cut_off_beside_a_slow_one)
         read_dataset(data)
@@ -151,4 +151,4 @@ def test_a_group_that_a_sampled_run_has_seen_is_no_test_for_a_later_run(tmp_path
     first = read_dataset(tmp_path / "t.csv", allow=lambda _: 24).split
     shown = {groups[path] for path in {**first.train, **first.validation}}
     assert shown & {groups[path] for path in read_dataset(tmp_path / "t.csv").split.test}
-    assert not shown & {groups[path] for path in read_dataset(tmp_path / "t.csv", seen=first.seen()).split.test}
+    assert not shown & {groups[path] for path in read_dataset(tmp_path / "t.csv", earlier=first).split.test}

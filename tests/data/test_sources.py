@@ -89,16 +89,18 @@ def test_a_table_from_windows_finds_files_from_macos(folder):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("name,kind,size\nx,y,z", "needs a header row"),
+        ("name,kind,size\nx,y,z", "needs a column with the paths"),
         ("path,label\n007/0.png,a\n007/1.png,", "line 3: the label is missing"),
-        ("path,label,split\n007/0.png,a,train\n007/1.png,a,dev", "line 3: the split is 'dev'"),
+        ("path,label,split\n007/0.png,a,train\n007/1.png,a,later", "line 3: the split is 'later'"),
         ("path,label,split\n007/0.png,a,test\n007/1.png,a,", "line 3: the split is ''"),
         ("path,label\n007/0.png,cat\n007/1.png,Cat", "line 3: 'Cat' is also spelled 'cat'"),
         ("path,label\n007/0.png,red,green", "line 2: this row has more cells"),
         ("file,image,label\n007/0.png,007/1.png,a", "file and image could each be the path"),
         ('path,label,note\n007/0.png,a,"big\n007/1.png,b,\n007/2.png,b,', "line 2: a quotation mark is not closed"),
         ("path,label\n007/0.png,1\n007/1.png,1.0", "'1.0' is also spelled '1'"),
-        ("path,label\n0.png,a\n1.png,b", "line 2: 0.png is not in"),
+        ("path,label\n90.png,a\n91.png,b", "line 2: 90.png is not in"),
+        ("path,label\n0.png,a\n1.png,b", "line 2: 0.png could be '007/0.png', 'NA/0.png'"),
+        ("path,label\n007/0.png,a\n007/1.png,nan", "line 3: the label is missing"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_its_row(folder, text, message):
@@ -198,7 +200,7 @@ def test_parquet_in_shards_with_a_test_part_whose_labels_are_hidden(folder, tmp_
     assert (
         contents(hub) == contents(folder) == contents(write_parquet(tmp_path / "a.parquet", folder, range(24), NUMBERS))
     )
-    assert "2 images in data/test" in read_dataset(hub).summary.notes[0]
+    assert "Left out 2 images whose row has no label." in read_dataset(hub).summary.notes
 
 
 def test_parquet_from_pandas_with_a_split_column_and_missing_labels(folder, tmp_path):

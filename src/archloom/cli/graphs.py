@@ -3,7 +3,7 @@
 import json
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -83,8 +83,10 @@ def sweep(
 ) -> None:
     """Train one network on many graphs."""
     options = {"space": space, "width": width, "size": size, "epochs": epochs, "time": time, "seeds": seeds}
-    options |= {"labels": labels, "group": group, "split": split, "ignore": ignore or None}
-    archloom.graphs.sweep(data, out=out, graphs=graphs or None, directed=directed, device=device, ray=ray, **options)
+    layout: dict[str, Any] = {"labels": labels, "group": group, "split": split, "ignore": ignore or None}
+    archloom.graphs.sweep(
+        data, out=out, graphs=graphs or None, directed=directed, device=device, ray=ray, **layout, **options
+    )
     print(f"Results: {out / 'results.csv'}")
     print(f"Next: archloom graphs analyse {shlex.quote(str(out))} --out {shlex.quote(str(out / 'figures'))}")
 

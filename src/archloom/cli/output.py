@@ -109,7 +109,8 @@ def print_check(check: "Check") -> None:
     print(f"Classes: {', '.join(check.data.classes)}")
     for note in check.notes:
         print(note)
-    print(f"Images are cached at {check.data.width}×{check.data.height} px.")
+    cached = f"{check.data.width}×{check.data.height} px"
+    print(f"A typical image is {check.data.longest_side:,} px long, and they are cached at {cached}.")
     smallest = costs(check.smallest.params, check.smallest.macs, check.smallest.latency_ms)
     print(f"The budget can be met. The smallest network has {smallest}.")
     if check.stock_models:
@@ -141,17 +142,18 @@ def print_predictions(answers: Iterable["Prediction | ArchloomError"]) -> bool:
 def print_evaluation(evaluation: "Evaluation") -> None:
     for message in evaluation.skipped:
         say(f"archloom: {message}")
-    _print_figures(evaluation, evaluation.part)
-    if evaluation.seen:
-        rest = (
-            "" if evaluation.unseen_accuracy is None else f" On the others: {percent(evaluation.unseen_accuracy, 2)}."
-        )
+    say("\n".join([f"The labels come from {evaluation.labels_from}.", *evaluation.notes]))
+    _print_figures(figures := evaluation.unseen or evaluation, evaluation.part)
+    if evaluation.unseen:
         print(
-            f"Warning: The run trained or validated on {evaluation.seen:,} of the images, which is no fair test.{rest}"
+            f"Not counted: {counted(evaluation.seen or 0, 'image')} that the run has learned from, or their like. "
+            f"With them the accuracy would be {percent(evaluation.accuracy, 2)}."
         )
+    elif evaluation.seen:
+        print("Warning: The run trained or validated on all these images, or on their like, so this is no test.")
     if evaluation.copies:
-        print(f"Not counted: {counted(evaluation.copies, 'copy', 'copies')} of those images.")
-    _print_classes(evaluation)
+        print(f"Not counted: {counted(evaluation.copies, 'file repeats', 'files repeat')} another.")
+    _print_classes(figures)
 
 
 def _print_classes(figures: "Figures") -> None:

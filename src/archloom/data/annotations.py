@@ -12,14 +12,14 @@ from pathlib import Path
 
 from archloom.data.columns import Columns
 from archloom.data.layout import Layout
-from archloom.data.listing import Part, names, part_named_in
+from archloom.data.listing import Part, part_named_in
 from archloom.data.table import TABLE_SUFFIXES, Table, read_table
-from archloom.data.tree import Tree
-from archloom.errors import ArchloomError
+from archloom.data.tree import Tree, shared_folders
+from archloom.errors import ArchloomError, names
 from archloom.inference.files import is_image_name
 
 _PATHS = r"(file|image|img)_?(name|path)?|path"
-_IDS = r"\d+|(.*[_ ])?(id|uid|name|path|file|image|img)|(image|img|file)(id|name|path)"
+_IDS = r"1|(.*[_ ])?(id|uid|name|path|file|image|img)|(image|img|file)(id|name|path)"
 _TRIED_ROWS = 200
 _MOST_TABLES_IN_A_FOLDER = 30  # more are notes on single images
 
@@ -52,7 +52,7 @@ def tables_in(tree: Tree, layout: Layout, known: Mapping[str, Table]) -> tuple[l
             if path.lower().endswith((".csv", ".tsv", ".jsonl")):  # the others are more often prose or settings
                 unreadable[path] = str(error)
             continue
-        if column := path_column(table, partial(_first, tree, path)):
+        if (column := path_column(table, partial(_first, tree, path))) and not _lists_classes(table, column, tree):
             words = {part_named_in(word) for word in re.split(r"[\W_]+", path)} - {None}
             part = words.pop() if len(words) == 1 else None
             found.append(Annotation(path, Columns(table, [column], layout), _located(table, column, tree, path), part))
@@ -97,6 +97,15 @@ def path_column(table: Table, find: Callable[[str], str | None]) -> str | None:
     return next(iter(best), None)
 
 
+def _lists_classes(table: Table, column: str, tree: Tree) -> bool:
+    """A short table of numbers and names would otherwise pass for one about 0.jpg, 1.jpg and so on."""
+    if not all(map(str.isdigit, table.columns[column])) or 2 * len(table) > sum(map(len, tree.images.values())):
+        return False
+    return len(table.columns) > 1 and any(
+        len(set(cells)) == len(table) for name, cells in table.columns.items() if name != column
+    )
+
+
 def _first(tree: Tree, table: str, cell: str) -> str | None:
     return next(iter(tree.named_by(cell, table)), None)
 
@@ -116,17 +125,10 @@ def _located(table: Table, column: str, tree: Tree, name: str) -> list[str]:
             raise table.row(at).refusal(f"{cell} could be {names(found, 3)}. Give its folder too, or --ignore one")
         paths.append(found[0] if found else _as_posix(cell))
     # Where cats/1.jpg is missing, its row must not take dogs/1.jpg from another.
-    claimed = {path for path, cell in zip(paths, cells, strict=True) if _leads_to(cell, path)}
-    return [
-        path if path not in claimed or _leads_to(cell, path) else _as_posix(cell)
-        for path, cell in zip(paths, cells, strict=True)
-    ]
-
-
-def _leads_to(cell: str, path: str) -> bool:
-    """Whether all the folders that both give are the same."""
-    folders = (unicodedata.normalize("NFC", each).lower().split("/")[-2::-1] for each in (_as_posix(cell), path))
-    return all(one == other for one, other in zip(*folders, strict=False))
+    best, fits = Counter[str](), list(map(shared_folders, map(_as_posix, cells), paths))
+    for path, fit in zip(paths, fits, strict=True):
+        best[path] = max(best[path], fit)
+    return [path if fit == best[path] else _as_posix(cell) for cell, path, fit in zip(cells, paths, fits, strict=True)]
 
 
 def _as_posix(cell: str) -> str:

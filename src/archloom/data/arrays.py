@@ -16,11 +16,11 @@ from archloom.data.annotations import Annotation, table_of_files
 from archloom.data.archives import DAMAGE
 from archloom.data.columns import Columns
 from archloom.data.layout import Layout
-from archloom.data.listing import PART_NAMES, Listing, Part, class_name, names
+from archloom.data.listing import PART_NAMES, Listing, Part, class_name
 from archloom.data.packs import Pack, refuse_a_bomb
 from archloom.data.resolution import resolve_tables
 from archloom.data.table import from_columns, from_records
-from archloom.errors import ArchloomError
+from archloom.errors import ArchloomError, names
 from archloom.inference.pictures import UnreadableImageError, as_file, open_picture
 
 _ARRAY_NAMES = (("{}_images", "{}_labels"), ("x_{}", "y_{}"), ("{}_x", "{}_y"))

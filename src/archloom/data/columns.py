@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from archloom.data.layout import FOLDERS, IMAGE, NONE, SUBFOLDERS, Layout
-from archloom.data.listing import PART_NAMES, Part, names
+from archloom.data.listing import PART_NAMES, Part
 from archloom.data.table import Table
-from archloom.errors import ArchloomError
+from archloom.errors import ArchloomError, names
 from archloom.tables import as_number, column_name, refuse_respellings
 
 # From the surest name to the least sure.

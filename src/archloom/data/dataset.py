@@ -14,10 +14,10 @@ from archloom.data.images import ImageSet
 from archloom.data.inspection import with_levels
 from archloom.data.kinship import Kinship, near_pairs
 from archloom.data.layout import IMAGE, Layout
-from archloom.data.listing import Entry, names, printable, thinned
+from archloom.data.listing import Entry, printable, thinned
 from archloom.data.sources import Data, describe_source, list_data, location
 from archloom.data.splits import TEST, TRAIN, VALIDATION, Sides, assign_parts
-from archloom.errors import ArchloomError
+from archloom.errors import ArchloomError, names
 from archloom.inference.files import ImageFile
 from archloom.inference.pictures import DETAIL_PIXELS
 from archloom.runs.clock import OffTheClock

@@ -7,8 +7,9 @@ import numpy as np
 
 from archloom.data.inspection import Depth
 from archloom.data.kinship import Kinship
-from archloom.data.listing import Entry, names, printable
+from archloom.data.listing import Entry, printable
 from archloom.data.splits import TEST, Sides
+from archloom.errors import names
 from archloom.inference.images import PixelRule
 from archloom.tables import plain_spelling
 

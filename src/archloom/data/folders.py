@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from archloom.data.listing import PART_NAMES, Part, class_name, names, part_named_in
+from archloom.data.listing import PART_NAMES, Part, class_name, part_named_in
+from archloom.errors import names
 from archloom.inference.files import Folder
 
 # A folder that only holds files, such as images_part_2 or batch0.

@@ -35,6 +35,11 @@ class ImageSet:
         held = self.sample(min(max(2, int(share * len(self))), most), seed=0)
         return held, self[~np.isin(self.rows, held.rows)]
 
+    def of_classes(self, classes: np.ndarray) -> "ImageSet":
+        """The images of these classes alone, which are numbered anew."""
+        kept = self[np.isin(self.labels, classes)]
+        return replace(kept, labels=np.searchsorted(np.sort(classes), kept.labels), classes=len(classes))
+
     def evened(self) -> "ImageSet":
         """With the images of a class repeated by the root of how much rarer it is than the average class."""
         counts = np.bincount(self.labels, minlength=self.classes).clip(1)

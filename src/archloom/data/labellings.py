@@ -9,8 +9,8 @@ from archloom.data.columns import Labels, agree
 from archloom.data.file_names import are_believable, classes_in_names
 from archloom.data.folders import Folders
 from archloom.data.layout import FOLDERS, NAMES, SUBFOLDERS
-from archloom.data.listing import names
 from archloom.data.tree import Tree
+from archloom.errors import names
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import re
 import unicodedata
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -68,8 +68,3 @@ def class_name(label: object) -> str:
 def printable(name: str) -> str:
     """A file name may hold bytes that are not text, which JSON cannot store."""
     return os.fsencode(name).decode(errors="backslashreplace")
-
-
-def names(items: Iterable[str], most: int = 5) -> str:
-    ordered = sorted(items)
-    return ", ".join(map(repr, ordered[:most])) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")

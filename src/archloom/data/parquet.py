@@ -14,11 +14,11 @@ import pyarrow.parquet
 from archloom.data.annotations import Annotation
 from archloom.data.columns import Columns
 from archloom.data.layout import Layout
-from archloom.data.listing import Listing, names, part_named_in, printable
+from archloom.data.listing import Listing, part_named_in, printable
 from archloom.data.packs import Pack
 from archloom.data.resolution import resolve_tables
 from archloom.data.table import Table, from_columns
-from archloom.errors import ArchloomError
+from archloom.errors import ArchloomError, names
 
 _ROWS_AT_ONCE = 256
 

@@ -16,9 +16,9 @@ from archloom.data.file_names import mask_pattern
 from archloom.data.folders import Folders, is_container
 from archloom.data.labellings import Labelling, by_columns, by_folders, by_names
 from archloom.data.layout import FOLDERS, IMAGE, NAMES, NONE, SUBFOLDERS, Layout
-from archloom.data.listing import Entry, Listing, Part, class_name, names, part_named_in, printable
+from archloom.data.listing import Entry, Listing, Part, class_name, part_named_in, printable
 from archloom.data.tree import Tree
-from archloom.errors import ArchloomError
+from archloom.errors import ArchloomError, names
 from archloom.inference.files import Folder
 
 EXPECTED = "Give one folder for each class, such as cats/1.jpg and dogs/2.jpg, or a CSV file of path and label."
@@ -73,7 +73,7 @@ class _Resolution:
         rows = zip(chosen.paths, chosen.labels, strict=True)
         entries = [Entry(path, label, parts.get(path, "train"), groups.get(path, "")) for path, label in rows if label]
         if chosen.columns:
-            entries = self._of_rows(entries, len(set(chosen.paths)))
+            entries = self._of_rows(entries, chosen)
         if self._layout.split == NONE:
             entries = [entry._replace(part="train") for entry in entries]
         self._note_what_is_left(chosen, entries)
@@ -172,7 +172,7 @@ class _Resolution:
             raise ArchloomError(f"No table of {self._tree.root} has the column {self._layout.split} for --split.")
         if set(listed.values()) - {"train"} and self._layout.split != NONE:
             columns = {f"the column {each.columns.split}" for each in self._tables if each.columns.split}
-            lists = {each.name for each in self._tables if each.part} - {each.name for each, _ in chosen.columns}
+            lists = {each.name for each in self._tables if each.part and not chosen.columns}
             self._notes += [f"The parts come from {', '.join(sorted(columns or lists))}."] * bool(columns or lists)
         return parts | listed
 
@@ -224,7 +224,7 @@ class _Resolution:
         by_path = {"/".join(folder): name for folder, name in named.items()}
         return {path: by_path.get(path.rpartition("/")[0], "") for path in chosen.paths}
 
-    def _of_rows(self, entries: list[Entry], images: int) -> list[Entry]:
+    def _of_rows(self, entries: list[Entry], chosen: Labelling) -> list[Entry]:
         """A repeated row counts once."""
         hidden = {entry.label for entry in entries if entry.part == "test"} == {"-1"}
         entries = list(dict.fromkeys(entry for entry in entries if not (hidden and entry.part == "test")))
@@ -235,7 +235,8 @@ class _Resolution:
                 f"In {self._tree.root}, images such as {printable(path)} have several labels "
                 f"({names(entry.label for entry in entries if entry.path == path)}). archloom learns one."
             )
-        if images > len(uses):
+        listed = chosen.paths if self._tree.images else (path for table in self._tables for path in table.paths)
+        if (images := len(set(listed))) > len(uses):
             self._notes.append(f"Left out {images - len(uses):,} images whose row has no label.")
         return entries
 

@@ -76,14 +76,13 @@ class Tree:
         here = posixpath.dirname(table)
         if (exact := posixpath.normpath(posixpath.join(here, wanted))) in self._all:
             return [exact]
-        backwards, words, part = _plain(wanted).split("/")[-2::-1], set(map(_plain, row())), part_named_in(table)
+        words, part = set(map(_plain, row())), part_named_in(table)
 
         def fit(path: str) -> tuple[int, ...]:
-            folders = _plain(path).split("/")[-2::-1]
             return (
-                len(posixpath.commonprefix([folders, backwards])),
+                shared_folders(wanted, path),
                 path.startswith(f"{here}/"),
-                len(words.intersection(folders)),
+                len(words.intersection(_plain(path).split("/")[:-1])),
                 part is not None and part_named_in(posixpath.dirname(path)) == part,
                 name in path,
             )
@@ -108,6 +107,11 @@ class Tree:
     def other_kinds(self) -> Counter[str]:
         """How many files of each suffix are no images."""
         return Counter(posixpath.splitext(path)[1].lower() for path in self.others)
+
+
+def shared_folders(one: str, other: str) -> int:
+    """How many folders two paths have in common, counted from the file upwards."""
+    return len(posixpath.commonprefix([_plain(path).split("/")[-2::-1] for path in (one, other)]))
 
 
 def _plain(name: str) -> str:

@@ -1,7 +1,8 @@
 """The sentences that state an accuracy and what limits it. The terminal, result.json and the report share them."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
+
+from archloom.errors import names
 
 if TYPE_CHECKING:  # `archloom --help` imports this file, and must not wait for numpy
     from archloom.inference.intervals import Interval
@@ -60,10 +61,10 @@ def warnings_about(figures: "Figures") -> list[str]:
     warnings = _guessing(figures)
     if unknown := figures.unknown_classes:
         images = sum(figures.per_class[name].images for name in unknown)
-        warnings.append(f"The model has no class for {_named(unknown)}, which makes {counted(images, 'error')}.")
+        warnings.append(f"The model has no class for {names(unknown)}, which makes {counted(images, 'error')}.")
     warnings += _weak_classes(figures)
     if untested := [name for name, each in figures.per_class.items() if not each.images]:
-        warnings.append(f"There is no image of {_named(untested)}, so the figures cover only the other classes.")
+        warnings.append(f"There is no image of {names(untested)}, so the figures cover only the other classes.")
     return warnings
 
 
@@ -115,8 +116,3 @@ def _class_line(name: str, figures: "ClassFigures") -> str:
     answers = "it is never the answer" if figures.precision is None else f"precision {percent(figures.precision)}"
     recall = f"recall {percent(figures.recall)} ({span(figures.interval)})"
     return f"The class {name!r} is {kind}: {figures.correct:,} of {figures.images:,} right, {recall}; {answers}."
-
-
-def _named(classes: Sequence[str]) -> str:
-    more = len(classes) - _MOST_NAMED
-    return ", ".join(map(repr, classes[:_MOST_NAMED])) + (f" and {more:,} more" if more > 0 else "")

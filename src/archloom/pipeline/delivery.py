@@ -21,10 +21,10 @@ from archloom.inference.predictor import Prediction, Predictor
 from archloom.networks.families import as_architecture
 from archloom.networks.weights import write_tensors
 from archloom.pipeline.finalists import Finalists
-from archloom.pipeline.notes import race_notes, training_notes
+from archloom.pipeline.notes import detail_notes, race_notes, training_notes
 from archloom.progress import say
 from archloom.reports.page import write_report
-from archloom.runs.result import FINAL, Candidate, HeldOut, Mistake, Mistakes, Result
+from archloom.runs.result import FINAL, Candidate, HeldOut, Mistake, Mistakes, Result, Thumbnail
 from archloom.storage import write_bytes
 from archloom.training.evaluation import calibrate_norms, sharpen
 
@@ -85,7 +85,8 @@ def deliver(finalists: Finalists) -> Result:
 def _notes(finalists: Finalists, delivered: Candidate) -> list[str]:
     leader, ledger = finalists.standings()[0], finalists.ledger
     training = training_notes(ledger) if delivered.id == leader.id else []
-    return finalists.setup.notes + ledger.decided.notes + race_notes(finalists.entrants, leader, delivered) + training
+    race, setup = race_notes(finalists.entrants, leader, delivered), finalists.setup
+    return setup.notes + ledger.decided.notes + race + training + detail_notes(setup.dataset.summary, delivered.size)
 
 
 def deliver_early(finalists: Finalists) -> None:
@@ -167,7 +168,12 @@ def score_test_images(dataset: Dataset, model: bytes) -> tuple[Figures, Mistakes
         for at in wrong[:_MISTAKES]
     ]
     labels, confidences = [each.label for each in answers], [each.confidence for each in answers]
-    return compare_labels(dataset.summary.classes, truths, labels, confidences), Mistakes(most_confident=mistakes)
+    near_copies = [
+        [Thumbnail(path=name, jpeg=_thumbnail(file, dataset.summary.pixels)) for name, file in pair.items()]
+        for pair in dataset.near_copies
+    ]
+    figures = compare_labels(dataset.summary.classes, truths, labels, confidences, dataset.test_families)
+    return figures, Mistakes(most_confident=mistakes, near_copies=near_copies)
 
 
 def _thumbnail(file: ImageFile, rule: PixelRule) -> str:

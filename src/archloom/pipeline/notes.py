@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 from archloom.inference.headline import counted
 from archloom.pipeline.divergence import ATTEMPTS, divergences
+from archloom.runs.data import DataSummary
 from archloom.runs.ledger import Ledger
 from archloom.runs.result import FINAL, Candidate
+
+_NOTABLE_REDUCTION = 3
 
 
 def training_notes(ledger: Ledger) -> list[str]:
@@ -49,3 +52,12 @@ def race_notes(finalists: Sequence[Candidate], leader: Candidate, delivered: Can
             f"The validation images could not tell this network from candidate {lowest.id}, so the cheaper one won."
         )
     return notes
+
+
+def detail_notes(data: DataSummary, size: int) -> list[str]:
+    if (reduction := (data.longest_side or 0) / size) < _NOTABLE_REDUCTION:
+        return []
+    return [
+        f"The images are about {data.longest_side:,} px long and the network sees them at {size} px, so a detail under "
+        f"about {2 * reduction:.0f} px is lost. If the classes differ in such details, crop or tile the images."
+    ]

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from archloom.data.dataset import Allowance, Dataset, Reading, read_dataset
 from archloom.data.layout import Layout
-from archloom.data.listing import names
 from archloom.data.sources import Data
 from archloom.data.store import PixelStore
+from archloom.errors import names
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.request import Request
 from archloom.runs.clock import OffTheClock

@@ -19,6 +19,7 @@ _MOST_SKIPPED = 200
 
 
 def write_report(result: Result, folder: RunFolder) -> Path:
+    pictures = Mistakes.read(folder.mistakes) if folder.mistakes.exists() else Mistakes(most_confident=[])
     records = {result.method: result.search, **result.other_searches}
     return write_page(
         "images.html",
@@ -30,7 +31,8 @@ def write_report(result: Result, folder: RunFolder) -> Path:
         tradeoffs=outcome.tradeoffs(result),
         curves=outcome.learning_curves(result.training, result.candidates, result.winner),
         confusion=result.test and outcome.confusion(result.test),
-        mistakes=Mistakes.read(folder.mistakes).most_confident if folder.mistakes.exists() else [],
+        mistakes=pictures.most_confident,
+        near_copies=pictures.near_copies,
         searches={method: list(VIEWS[method](record)) for method, record in records.items() if method in VIEWS},
     )
 

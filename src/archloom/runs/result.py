@@ -96,13 +96,17 @@ class Result(Outcome):
     candidates: list[Candidate]
 
 
-class Mistake(Value):
+class Thumbnail(Value):
     path: str
+    jpeg: str = Field(pattern="^[A-Za-z0-9+/=]*$")  # in base 64
+
+
+class Mistake(Thumbnail):
     truth: str
     answer: str
     confidence: float
-    jpeg: str = Field(pattern="^[A-Za-z0-9+/=]*$")  # a thumbnail, in base 64
 
 
 class Mistakes(Document):
     most_confident: list[Mistake]
+    near_copies: list[list[Thumbnail]] = []  # noqa: RUF012  # a few of the pairs that were kept together

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from archloom.data.listing import Part, names, part_named_in
+from archloom.data.listing import Part, part_named_in
 from archloom.data.sources import Data, describe_source, is_on_disk, location
-from archloom.errors import ArchloomError
+from archloom.errors import ArchloomError, names
 from archloom.inference.files import is_clutter
 from archloom.storage import Value, digest
 

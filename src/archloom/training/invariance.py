@@ -7,6 +7,7 @@ changes what an image shows, as mirroring a digit does, or makes images of a kin
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -18,7 +19,7 @@ from archloom.scores.ridge import RidgeProbe
 from archloom.training.evaluation import run_over
 from archloom.training.recipes import Recipe
 
-_FEWEST_IMAGES, _MOST_IMAGES = 512, 2048
+_FEWEST_IMAGES, _MOST_CLASSES = 512, 200
 _THUMBNAIL = 12
 _FLIP_TOLERANCE, _CROP_TOLERANCE = 0.12, 0.25  # shares of what the probes gain over chance
 _CLASS_TOLERANCE = 0.5  # the same for a single class, such as the two arrows among forty road signs
@@ -63,7 +64,9 @@ def allowed_augmentations(
 ) -> tuple[str, ...]:
     if not recipe.tests_augmentation:
         return recipe.augmentation
-    sample = images.sample(max(_FEWEST_IMAGES, min(5 * images.classes, _MOST_IMAGES)), seed)
+    if images.classes > _MOST_CLASSES:  # a probe needs several images of each
+        images = images.of_classes(np.random.default_rng(seed).permutation(images.classes)[:_MOST_CLASSES])
+    sample = images.sample(max(_FEWEST_IMAGES, 5 * images.classes), seed)
     return harmless_augmentations(network, sample, size, device, recipe.augmentation, precision)
 
 
