@@ -23,15 +23,6 @@ def ending_in(*layers):
     return nn.Sequential(Choice("mix", [nn.Conv2d(3, 4, 1), nn.Conv2d(3, 4, 3, padding=1)], most=2), *layers)
 
 
-class Viewing(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.features, self.classifier = ending_in(), nn.Linear(4 * 32 * 32, 3)
-
-    def forward(self, images):
-        return self.classifier(self.features(images).view(len(images), -1))
-
-
 @pytest.mark.parametrize(
     ("name", "method", "budget"),
     [
@@ -158,7 +149,6 @@ def test_the_user_s_module_is_not_changed(stripes, tmp_path):
         ({"space": space(7)}, r"must give \(2, 3\), not \(2, 7\)"),
         ({"space": Choice("mix", [nn.Conv2d(3, 3, 3), nn.Identity()])}, "outputs of one shape"),
         ({"space": lambda: space(3)}, "a function from the number of classes"),
-        ({"space": Viewing()}, "flatten or reshape"),
         ({"space": ending_in(nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.LazyLinear(3))}, "cannot be exported"),
         ({"space": "macro", "mixpath": {"depth": 2}}, "fixed depth"),
         ({"space": "darts-frc", "gdas": {"search_width": 6}}, "a width that 4 divides"),

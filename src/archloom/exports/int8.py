@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quant_pre_process, quantize_static
 
+from archloom.exports.onnx import EXPORTING
 from archloom.inference.session import INPUT
 
 
@@ -21,8 +22,8 @@ class _Batches(CalibrationDataReader):
 
 def quantised(model: bytes, calibration: Iterable[np.ndarray]) -> bytes:
     """Weights have 7 bits, as x86 processors without VNNI overflow on 8. The file keeps its metadata."""
-    disabled = logging.root.manager.disable
-    with tempfile.TemporaryDirectory() as folder:
+    with EXPORTING, tempfile.TemporaryDirectory() as folder:
+        disabled = logging.root.manager.disable
         source, prepared, target = (Path(folder, f"{name}.onnx") for name in ("source", "prepared", "target"))
         source.write_bytes(model)
         logging.disable(logging.WARNING)  # its advice is for whoever calls it, not for our user

@@ -3,11 +3,15 @@
 import copy
 import io
 import json
+import re
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import onnx
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from torch import Tensor, nn
 
 from archloom.errors import ArchloomError
@@ -19,6 +23,11 @@ from archloom.storage import FORMAT
 
 _OPSET = 17
 _TOLERANCE = 2e-3  # of the largest logit
+EXPORTING = threading.RLock()  # torch's exporters keep their state in globals
+
+
+class ExportError(ArchloomError):
+    """A network has no faithful ONNX file. Whoever knows where the network came from can add the cure."""
 
 
 def to_onnx(network: nn.Module, size: int) -> bytes:
@@ -34,8 +43,7 @@ def traced(network: nn.Module, examples: Mapping[str, Tensor], outputs: Sequence
     lets a search time real files.
     """
     file = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with _exporting(network):
         torch.onnx.export(
             network,
             tuple(examples.values()),
@@ -49,17 +57,31 @@ def traced(network: nn.Module, examples: Mapping[str, Tensor], outputs: Sequence
     return file.getvalue()
 
 
+@contextmanager
+def _exporting(network: nn.Module) -> Iterator[None]:
+    """One export at a time, in silence, and with a failure told in one line."""
+    # The exporter always turns on its log, which prints the graph to stdout on a failure. It then runs the network.
+    silencing = network.register_forward_pre_hook(lambda *_: torch._C._jit_set_onnx_log_enabled(False))
+    with silencing, EXPORTING, warnings.catch_warnings(action="ignore"):
+        try:
+            yield
+        except RuntimeError as error:
+            reason = re.split(r"\.\s|\n", str(error).strip())[0].rstrip(".")
+            raise ExportError(f"The network cannot be exported to ONNX: {reason}.") from error
+
+
 def export_classifier(network: nn.Module, classes: Sequence[str], images: Tensor, white: int = FULL_WHITE) -> bytes:
     """A self-describing file that gives the network's answers on `images`, alone and in a batch."""
     size = images.shape[-1]
     model = with_metadata(to_onnx(network, size), **describing(classes, size, white))
-    if error := mismatch(network.cpu().eval(), Predictor(model), images):
-        raise ArchloomError(f"The ONNX export differs from the trained network by {error:.3g} in a logit.")
+    if difference := mismatch(network.cpu().eval(), Predictor(model), images):
+        raise ExportError(f"The ONNX export differs from the network: {difference}.")
     return model
 
 
 def example_images(size: int) -> Tensor:
-    return torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
+    """More than an export is traced with, so that a batch size that has become a constant shows."""
+    return torch.rand(3, 3, size, size, generator=torch.Generator().manual_seed(0))
 
 
 def describing(classes: Sequence[str], size: int, white: int) -> dict[str, object]:
@@ -75,12 +97,17 @@ def with_metadata(model: bytes, **entries: object) -> bytes:
 
 
 @torch.no_grad()
-def mismatch(network: nn.Module, predictor: Predictor, images: Tensor) -> float:
-    """The largest difference in a logit, for one image alone or in the batch; zero if it is only rounding."""
+def mismatch(network: nn.Module, predictor: Predictor, images: Tensor) -> str | None:
+    """How the file's answers differ from the network's, for one image alone or in the batch, beyond rounding."""
     expected = network(images.clone())
     for count in (1, len(images)):
-        actual = torch.from_numpy(predictor.logits(images[:count].contiguous().numpy()))
+        try:
+            actual = torch.from_numpy(predictor.logits(images[:count].contiguous().numpy()))
+        except (Fail, InvalidArgument, RuntimeException):
+            return f"it cannot run on a batch of {count}"
+        if actual.shape != (wanted := (count, len(predictor.classes))) or actual.shape != expected[:count].shape:
+            return f"for a batch of {count} it gives the shape {tuple(actual.shape)}, not {wanted}"
         error = float((actual - expected[:count]).abs().max())
         if not error <= _TOLERANCE * max(1.0, float(expected.abs().max())):
-            return error
-    return 0
+            return f"a logit is off by {error:.3g} in a batch of {count}"
+    return None

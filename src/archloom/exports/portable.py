@@ -10,15 +10,17 @@ from torch import nn
 
 from archloom.errors import ArchloomError
 from archloom.exports.folding import fold
+from archloom.exports.onnx import EXPORTING
 
 
 def to_pt2(network: nn.Module, size: int, metadata: Mapping[str, object]) -> bytes:
     """For any batch size. The metadata goes along as the extra file metadata.json."""
     network, file = fold(copy.deepcopy(network).cpu().eval()), io.BytesIO()
     try:
-        program = torch.export.export(
-            network, (torch.zeros(2, 3, size, size),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
-        )
+        with EXPORTING:
+            program = torch.export.export(
+                network, (torch.zeros(2, 3, size, size),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
+            )
     except RuntimeError as error:
         raise ArchloomError(f"torch.export cannot trace this network: {str(error).splitlines()[0]}") from error
     program.example_inputs = None  # they would be pickled

@@ -16,7 +16,7 @@ INPUT, OUTPUT = "images", "logits"
 def open_session(model: bytes, profile_prefix: str | None = None) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = 3
+    options.log_severity_level = 4  # its errors are raised too
     if profile_prefix is not None:
         options.enable_profiling, options.profile_file_prefix = True, profile_prefix
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from archloom.errors import ArchloomError
-from archloom.exports.onnx import to_onnx
+from archloom.exports.onnx import ExportError, example_images, export_classifier
 from archloom.networks.custom import Custom, UserSpace, instantiate
 from archloom.nn.choice import Choice, Choices, Decisions
 from archloom.storage import digest
@@ -18,14 +18,16 @@ class OwnNetwork:
             choices = self.choices()
             self._train_every_option(choices)
         except (RuntimeError, TypeError, ValueError) as error:
-            advice = (
-                "Use flatten or reshape in place of view." if "view size" in str(error) else "`size` sets the side."
-            )
-            raise ArchloomError(f"The space cannot train on images of 3×{size}×{size}: {error}\n{advice}") from error
+            reason = str(error).strip().partition("\n")[0].rstrip(".")
+            advice = "Use reshape in place of view." if "view size" in reason else "`size` sets the side."
+            raise ArchloomError(f"The space cannot train on images of 3×{size}×{size}: {reason}. {advice}") from error
         try:
-            to_onnx(choices.freeze(choices.everything), size)
-        except RuntimeError as error:
-            raise ArchloomError(f"The space cannot be exported to ONNX: {str(error).splitlines()[0]}") from error
+            export_classifier(choices.freeze(choices.everything), list(map(str, range(classes))), example_images(size))
+        except ExportError as error:
+            raise ArchloomError(
+                f"{error} A space needs operators that ONNX has, no randomness in evaluation, "
+                "and the batch size as x.shape[0]."
+            ) from error
         self._name = type(choices.network).__name__
         layers = [(name, type(layer).__name__) for name, layer in choices.network.named_modules()]
         self.layers_digest = digest(repr(layers).encode())

@@ -11,11 +11,11 @@ from torch import nn
 
 from archloom.errors import ArchloomError
 from archloom.networks.architecture import Architecture
+from archloom.networks.idioms import LIBRARIES, allow_idioms
 from archloom.nn.choice import Choices
 from archloom.storage import digest
 
 UserSpace = nn.Module | Callable[[int], nn.Module]  # a network with choices, or what makes one for a class count
-_LIBRARIES = ("torch.", "archloom.")
 
 
 def _fresh_copy(space: UserSpace, classes: int) -> nn.Module:
@@ -32,7 +32,7 @@ def _fresh_copy(space: UserSpace, classes: int) -> nn.Module:
 
 
 def instantiate(space: UserSpace, classes: int, size: int) -> nn.Module:
-    network = _fresh_copy(space, classes)
+    network = allow_idioms(_fresh_copy(space, classes))
     if any(map(nn.parameter.is_lazy, network.parameters())):
         choices = Choices(network)
         choices.select(choices.everything)
@@ -45,7 +45,7 @@ def fingerprint(space: UserSpace) -> str:
     """Tells one space from another by its layers and the code of their `forward`."""
     with torch.random.fork_rng(devices=[]):
         network = _fresh_copy(space, classes=2)
-    own = [type(each).forward for each in network.modules() if not type(each).__module__.startswith(_LIBRARIES)]
+    own = [type(each).forward for each in network.modules() if not type(each).__module__.startswith(LIBRARIES)]
     code = [(each.co_code, each.co_names, each.co_consts) for each in (inspect.unwrap(f).__code__ for f in own)]
     described = re.sub(r"<code object .*?>|0x[0-9a-f]+", "", f"{network}{code}")
     return f"{type(network).__name__} with digest {digest(described.encode())}"

@@ -1,0 +1,109 @@
+"""Common PyTorch idioms that hold only for some memory layouts or batch sizes, made to hold for all.
+
+| Idiom | Breaks | Becomes |
+|---|---|---|
+| `x.view(n, -1)` | on maps that are channels-last in memory | `reshape` |
+| `x.squeeze()` | on one image, whose batch axis goes too | a reshape that keeps that axis |
+| `len(x)` as a first size | in an export, where it is a constant | the traced size |
+| torch's attention layers | when their fused kernel runs, which cannot be exported or counted | their plain code |
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+LIBRARIES = ("torch.", "archloom.")
+_NAMES = {"view", "view_as", "squeeze", "len"}
+_ATTENTION = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
+_SIZED_METHODS = (Tensor.reshape, torch.reshape, Tensor.expand, Tensor.repeat, Tensor.new_zeros, Tensor.new_ones)
+_SIZED_FUNCTIONS = (torch.zeros, torch.ones)
+
+
+def allow_idioms(network: nn.Module) -> nn.Module:
+    """Changes the network, but not its weights or their names, and returns it. Copies of it keep the change.
+
+    Rewriting slows every operation a little, so it is confined to the layers whose code has such an idiom.
+    """
+    kinds = {kind: _has_an_idiom(_methods(kind)) for kind in set(map(type, network.modules()))}
+    for layer in network.modules():
+        if isinstance(layer, _ATTENTION) or kinds[type(layer)] or _has_an_idiom(vars(layer).values()):
+            vars(layer).setdefault("forward", partial(_forward, layer))
+    return network
+
+
+def _methods(kind: type) -> list[Any]:
+    own = [base for base in kind.__mro__ if not base.__module__.startswith(LIBRARIES)]
+    return [each for base in own for name, each in vars(base).items() if name != "__init__"]
+
+
+def _has_an_idiom(candidates: Iterable[Any]) -> bool:
+    """Whether any function among them names one, or any function that those name in turn."""
+    pending, seen = list(candidates), set()
+    while pending:
+        function = pending.pop()
+        if isinstance(function, staticmethod | classmethod):
+            pending.append(function.__wrapped__)
+        if isinstance(function, FunctionType) and function not in seen:
+            seen.add(function)
+            if not (function.__module__ or "").startswith(LIBRARIES):
+                names = set(_names(function.__code__))
+                if names & _NAMES:
+                    return True
+                named = [function.__globals__.get(name) for name in names]
+                modules = [each for each in named if isinstance(each, ModuleType)]
+                pending += named + [vars(module).get(name) for module in modules for name in names]
+                pending += [cell.cell_contents for cell in function.__closure__ or ()]
+    return False
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)
+
+
+def _forward(layer: nn.Module, /, *inputs: Any, **named: Any) -> Any:
+    is_one_image = bool(inputs and isinstance(inputs[0], Tensor) and inputs[0].dim() and inputs[0].shape[0] == 1)
+    with _Rewriting(is_one_image):
+        return type(layer).forward(layer, *inputs, **named)
+
+
+class _Rewriting(TorchFunctionMode):
+    """Attention needs no rule here: torch leaves its fused kernel aside under any such mode."""
+
+    def __init__(self, is_one_image: bool) -> None:
+        self._is_one_image = is_one_image
+        self._lengths: dict[int, Any] = {}  # what `len` has returned while tracing, and the traced size behind it
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        if func is Tensor.view and not kwargs and not isinstance(args[-1], torch.dtype):
+            func = Tensor.reshape
+        elif func is Tensor.view_as:
+            func = Tensor.reshape_as
+        elif func in (Tensor.squeeze, torch.squeeze) and len(args) == 1 and not kwargs:
+            return self._squeezed(args[0])
+        elif func is Tensor.__len__ and torch.jit.is_tracing():
+            self._lengths[int(args[0].shape[0])] = args[0].shape[0]
+        if self._lengths and func in (*_SIZED_METHODS, *_SIZED_FUNCTIONS):
+            start = int(func in _SIZED_METHODS)
+            args = (*args[:start], *self._with_traced_length(args[start:]))
+        return func(*args, **(kwargs or {}))
+
+    def _squeezed(self, tensor: Tensor) -> Tensor:
+        keeps_first = self._is_one_image and not isinstance(tensor, nn.Parameter)
+        return tensor.reshape([side for at, side in enumerate(tensor.shape) if side != 1 or (at == 0 and keeps_first)])
+
+    def _with_traced_length(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Sizes may come one by one or as a sequence."""
+        sizes = args[0] if args and isinstance(args[0], tuple | list) else args
+        if not sizes or type(sizes[0]) is not int:
+            return args
+        return ([self._lengths.get(sizes[0], sizes[0]), *sizes[1:]],)
