@@ -124,7 +124,8 @@ def _with_method_and_space(request: Request) -> Request:
 
 def _reusing_a_supernet(request: Request) -> Request:
     if request.method not in ("auto", "mixpath"):
-        raise ArchloomError(f"--from reuses a MixPath supernet, which the method {request.method} has no use for.")
+        cure = "To go on from a run's weights, use: archloom train RUN DATA --from RUN --out NEW"
+        raise ArchloomError(f"`search --from` is for --method mixpath, not {request.method}. {cure}")
     return request.replace(method="mixpath")
 
 

@@ -9,6 +9,7 @@ from archloom.methods.mixpath.settings import MixPathSettings
 from archloom.methods.own import OwnNetwork
 from archloom.networks.weights import is_whole, read_tensors
 from archloom.nn.choice import NormKey
+from archloom.runs.folder import RunFolder
 from archloom.storage import Document
 
 
@@ -26,8 +27,17 @@ class SupernetRecord(Document):
 
     @classmethod
     def of(cls, path: Path) -> "SupernetRecord":
+        run = path.parent
+        if not path.is_file() and RunFolder(run).weights.is_file():
+            raise ArchloomError(
+                f"To go on from the weights of {run}, use: archloom train {run} DATA --from {run} --out NEW. "
+                "`search --from` takes only a run of --method mixpath."
+            )
         if not path.is_file():
-            raise ArchloomError(f"{path.parent} holds no supernet. Give --from a run of --method mixpath.")
+            raise ArchloomError(
+                f"{run} holds no supernet and no trained weights. "
+                "Give `search --from` a run of --method mixpath, or `train --from` any finished run."
+            )
         return cls.parse(read_tensors(path)[1].get("supernet", ""), path)
 
 
