@@ -1,5 +1,6 @@
 """Graphs from files: edge lists, adjacency matrices, GraphML, and the tables that `graphs sample` writes."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
@@ -9,9 +10,10 @@ import numpy as np
 from archloom.errors import ArchloomError
 from archloom.tables import COMMENT, Row, read_rows, under_header
 from archloom.topology.graph import MOST_NODES, Graph
-from archloom.topology.text_forms import read_edges, read_matrix
+from archloom.topology.text_forms import read_edges, read_matrix, without_numbered_header
 
 _ATTRIBUTES = r" \{.*\} *$"  # as networkx writes them after an edge
+_SPACED = rb"(?m)^\W*0 +1"
 
 
 def read_graphs(path: Path, directed: bool | None = None) -> list[Graph]:
@@ -26,6 +28,7 @@ def read_graphs(path: Path, directed: bool | None = None) -> list[Graph]:
         rows = read_rows(path, f"{COMMENT}|{_ATTRIBUTES}")
         if table := under_header(rows, ["adjacency"]):
             return [_from_table(row) for row in table]
+        rows = without_numbered_header(rows, is_spaced=bool(re.search(_SPACED, path.read_bytes())))
         matrix = read_matrix(rows)
         links, directed = (_links(path, *read_edges(rows)), bool(directed)) if matrix is None else (matrix, directed)
     if not 2 <= len(links) <= MOST_NODES:
@@ -49,7 +52,10 @@ def _graphml(path: Path) -> np.ndarray:
         network = networkx.read_graphml(path)
     except (networkx.NetworkXError, ParseError, ValueError, LookupError) as error:
         raise ArchloomError(f"Cannot read {path} as GraphML: {error}.") from None
-    return _links(path, list(network), [edge[:2] for edge in networkx.DiGraph(network).edges])
+    edges = list(network.to_directed().edges(data="weight", default=1))
+    if any(isinstance(weight, float) and not np.isfinite(weight) for *_, weight in edges):
+        raise ArchloomError(f"{path} has a weight that is NaN or infinite. Write 0 where there is no edge.")
+    return _links(path, list(network), [ends for *ends, weight in edges if weight != 0])
 
 
 def _array(path: Path) -> np.ndarray:
@@ -58,8 +64,10 @@ def _array(path: Path) -> np.ndarray:
             matrix = np.lib.format.read_array(file, allow_pickle=False)
     except (ValueError, EOFError) as error:
         raise ArchloomError(f"Cannot read {path}: {error}") from None
-    if matrix.ndim != 2 or len(matrix) != matrix.shape[1] or matrix.dtype.kind not in "biuf" or np.isnan(matrix).any():
-        raise ArchloomError(f"{path} must hold a square matrix of numbers, without NaN; its shape is {matrix.shape}.")
+    if matrix.ndim != 2 or len(matrix) != matrix.shape[1] or matrix.dtype.kind not in "biuf":
+        raise ArchloomError(f"{path} must hold a square matrix of numbers, not {matrix.dtype} of shape {matrix.shape}.")
+    if not np.isfinite(matrix).all():
+        raise ArchloomError(f"{path} holds NaN or infinity. Write 0 where there is no edge.")
     return matrix != 0
 
 

@@ -11,6 +11,8 @@ from archloom.tables import Row, as_number, refuse_respellings, under_header
 _EDGE_HEADERS = (("source", "target"), ("from", "to"), ("src", "dst"), ("pre", "post"), ("node1", "node2"), ("u", "v"))
 _WIDEST_LIST = 3  # two nodes and a weight
 _MOST_TITLES = 5
+_NAN = ("nan", "NaN")
+_NO_VALUE = re.compile(r"[-+]?(nan|inf(inity)?)|#?n/?a|<na>|null|none|[-?.]", re.IGNORECASE)
 
 
 def _filled(row: Row) -> list[str]:
@@ -19,6 +21,50 @@ def _filled(row: Row) -> list[str]:
 
 def _is_text(cells: Sequence[str]) -> bool:
     return all(as_number(cell) is None for cell in cells)
+
+
+def without_numbered_header(rows: Sequence[Row], is_spaced: bool) -> list[Row]:
+    """Without the 0,1,… that pandas writes above columns that have no names. Refuses where that may be an edge.
+
+    `is_spaced` says that spaces part the cells, as in networkx's lists, which have no header and often start with 0 1.
+    """
+    numbers = _filled(rows[0]) if rows[1:] else []
+    if len(numbers) < 2 or numbers != [str(number) for number in range(len(numbers))]:
+        return list(rows)
+    header, *body = rows
+    is_square, is_narrow = len(body) == len(numbers), len(numbers) <= _WIDEST_LIST
+    if not header.cells[0]:
+        if not all(row.cells[0] for row in body) or not is_narrow or is_square:
+            return list(rows) if body[0].cells[0] else without_numbered_header(_body(rows), is_spaced)
+        return [Row(row.path, row.line, row.cells[1:]) for row in body]  # the first column is pandas' index
+    if not is_narrow:
+        return body if is_square else list(rows)
+    ends = [row.cells[:2] for row in body]
+    if all(map(_is_text, ends)):
+        return body
+    is_repeated = not is_square and any(row.cells[:2] == ["0", "1"] and "0" not in row.cells[2:] for row in body)
+    if is_repeated or (is_spaced and not (is_square and len(numbers) == _WIDEST_LIST)) or len(rows) == len(numbers):
+        return list(rows)  # both readings agree, or it may be a matrix, which `read_matrix` settles
+    raise header.refusal(
+        f"{','.join(numbers)} may be pandas' header, or an edge from 0 to 1. Put the header source,target in its place "
+        "or above it; for a matrix, remove it"
+    )
+
+
+def _refuse_gaps(body: Sequence[Row]) -> None:
+    """In a table of numbers, a gap would make a small matrix pass for a list of edges, or a row for its header."""
+    texts = [cell for row in body for cell in _filled(row) if _is_text([cell])]
+    if not all(map(_NO_VALUE.fullmatch, texts)):
+        return
+    width = max((len(_filled(row)) for row in body), default=0)
+    for row in body:
+        if gap := next(filter(_NO_VALUE.fullmatch, row.cells), None):
+            raise row.refusal(f"{gap!r} is not a number. Write 0 where there is no edge")
+        if len(_filled(row)) < width <= _WIDEST_LIST:
+            raise row.refusal(
+                f"this row has {len(_filled(row))} numbers, and others {width}. Fill every cell of a matrix, "
+                "or give a list of edges the header source,target,weight"
+            )
 
 
 def _body(rows: Sequence[Row]) -> list[Row]:
@@ -39,9 +85,12 @@ def read_matrix(rows: Sequence[Row]) -> np.ndarray | None:
     if (named := _matrix_with_both_names(rows)) is not None or _edges_under_header(rows):
         return named
     body = _body(rows)
+    _refuse_gaps(body)
     width = max((len(row.cells) for row in body), default=0)
     if width <= _WIDEST_LIST:
         values = [[as_number(row.text(at)) for at in range(width)] for row in body]
+        if body[1:] and len(body) != width and {value for each in values for value in each} <= {0, 1}:
+            raise _not_square(rows)
         if not body or len(body) != width or any(None in each for each in values):
             return None
         if not set(np.array(values).flat) <= {0, 1} or np.trace(np.array(values)):
@@ -49,8 +98,12 @@ def read_matrix(rows: Sequence[Row]) -> np.ndarray | None:
     body = body[1:] if _is_text(body[0].cells) else body
     side = int(_is_text([row.cells[0] for row in body]))
     if width - side != len(body):
-        raise ArchloomError(f"{rows[0].path} is not a square matrix. A list of edges needs the header source,target.")
+        raise _not_square(rows)
     return np.array([[row.number(at) for at in range(side, width)] for row in body]) != 0
+
+
+def _not_square(rows: Sequence[Row]) -> ArchloomError:
+    return ArchloomError(f"{rows[0].path} is not a square matrix. A list of edges needs the header source,target.")
 
 
 def _matrix_with_both_names(rows: Sequence[Row]) -> np.ndarray | None:
@@ -70,15 +123,24 @@ def _matrix_with_both_names(rows: Sequence[Row]) -> np.ndarray | None:
                 raise header.refusal("the rows and columns are in different orders. Sort both alike")
             if extra := [row for row in rows[position + 1 + len(names) :] if len(_filled(row)) > 1]:
                 raise extra[0].refusal("this row has no column of its own")
-            return np.array([_after_name(row, len(names)) for row in body]) != 0
+            return _with_blanks_as_zeros(body, np.array([_after_name(row, len(names)) for row in body]))
     return None
+
+
+def _with_blanks_as_zeros(body: Sequence[Row], values: np.ndarray) -> np.ndarray:
+    """Unless zeros are written out elsewhere: a blank is then a missing value, which is how pandas writes NaN."""
+    links = np.where(np.eye(len(values), dtype=bool), 1, values)
+    if (links == 0).any() and np.isnan(links).any():
+        row = body[np.isnan(links).any(1).argmax()]
+        raise row.refusal("a cell is empty, as for NaN, where others hold 0. Write 0 where there is no edge")
+    return np.nan_to_num(values) != 0
 
 
 def _after_name(row: Row, count: int) -> list[float]:
     first = row.cells.index(_filled(row)[0]) + 1
     if len(row.cells) < first + count or any(row.cells[first + count :]):
         raise row.refusal(f"this row needs {count} cells after its name")
-    return [row.number(at) if row.text(at) else 0 for at in range(first, first + count)]
+    return [row.number(at) if row.text(at) else np.nan for at in range(first, first + count)]
 
 
 def _edges_under_header(rows: Sequence[Row]) -> tuple[list[Row], list[int]] | None:
@@ -101,7 +163,7 @@ def read_edges(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     texts = [name for name in first_seen if _is_text([name])]
     if not headed and pairs[1:] and _is_text(pairs[0]) and not set(pairs[0]) & {n for pair in pairs[1:] for n in pair}:
         raise body[0].refusal("this may be a header. Start with the header source,target")
-    if len(texts) == 1 and len(first_seen) > _WIDEST_LIST:
+    if len(texts) == 1 and len(first_seen) > 2:
         raise first_seen[texts[0]].refusal(f"{texts[0]!r} stands among numbered nodes. Remove the row, or number it")
     refuse_respellings(first_seen)
     present = [all(not row.text(column) or row.number(column) for column in weight) for row in body]
@@ -112,4 +174,6 @@ def read_edges(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
 def _node(row: Row, column: int) -> str:
     if not row.text(column):
         raise row.refusal("an edge needs two nodes")
+    if row.text(column) in _NAN:
+        raise row.refusal("an edge needs two nodes, and one is NaN. Remove the row")
     return re.sub(r"^(\d+)[.,]0+$", r"\1", row.text(column))
