@@ -28,11 +28,11 @@ from tests.making import CPU, image_set, noise_images, striped_images, write_fol
 
 @pytest.fixture
 def no_hub(monkeypatch):
-    def refuse(*arguments):
+    def refuse(*arguments, **options):
         raise ConnectionError
 
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments: None)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", refuse)
 
 
 def test_a_stock_model_races_and_the_field_halves(stripes, quick, tmp_path):

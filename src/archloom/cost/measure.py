@@ -36,6 +36,7 @@ class Counts:
 def counting_macs() -> Iterator[Callable[[], int]]:
     # The counter cannot see into the CPU's fused attention.
     with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        counter.mod_tracker.__exit__()  # its hooks reach every thread, and fail on a view of a parameter, as in PiT
         yield lambda: counter.get_total_flops() // 2
 
 

@@ -24,5 +24,5 @@ class Architecture(Document):
         """One line for people."""
 
     def credits(self) -> list[dict[str, str]]:
-        """The name and licence of each pretrained model that the network draws on."""
+        """The name, licence and, if known, revision of each pretrained model that the network draws on."""
         return []

@@ -62,15 +62,17 @@ class Assembly(Architecture):
 
     @classmethod
     def whole(cls, donor: Donor, size: int, classes: int) -> Self:
+        """To be built with this same donor; see `Donor.for_whole_use`."""
         blocks = (Block(donor.record.name, 0, len(donor.chain(size).units)),)
         return cls(size=size, classes=classes, donors=(donor.record,), blocks=blocks)
 
     def describe(self) -> str:
-        models = {donor.name: donor.model for donor in self.donors}
-        return " + ".join(f"{models[b.donor]}[{b.start}:{b.stop}]" for b in self.blocks) + f" at {self.size} px"
+        records = {donor.name: donor for donor in self.donors}
+        parts = (records[b.donor].model + f"[{b.start}:{b.stop}]" * records[b.donor].is_split for b in self.blocks)
+        return " + ".join(parts) + f" at {self.size} px"
 
     def credits(self) -> list[dict[str, str]]:
-        return [{"name": donor.name, "licence": donor.licence} for donor in self.donors]
+        return [donor.model_dump(include={"name", "licence", "revision"}, exclude_none=True) for donor in self.donors]
 
     def build(self, donors: Mapping[str, Donor] | None = None) -> AssembledNetwork:
         """With `donors`, the blocks start from copies of their weights."""

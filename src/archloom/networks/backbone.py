@@ -25,7 +25,9 @@ class Backbone(nn.Module):
         found = _last_maps(network, blocks, size)
         usual = [stride for stride in found if stride >= _FINEST_USUAL_STRIDE]
         self.strides = sorted(set(strides or (usual if len(usual) > 1 else found)))
-        if not found or not set(self.strides) <= set(found):
+        if not found:
+            raise ArchloomError("This network has no blocks that give feature maps. Choose a convolutional one.")
+        if not set(self.strides) <= set(found):
             raise ArchloomError(f"This network has feature maps at the strides {sorted(found)} only.")
         self.channels = [found[stride][1] for stride in self.strides]
         outputs = {found[stride][0]: str(stride) for stride in self.strides}

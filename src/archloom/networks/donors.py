@@ -3,29 +3,28 @@
 import copy
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-import huggingface_hub
 import timm
 import torch
 from pydantic import Field, field_validator
 from torch import nn
 
 from archloom.errors import ArchloomError
+from archloom.networks.hub import MissingFileError, commit_of, fetch
 from archloom.networks.stitch import Shape
-from archloom.networks.units import SplitError, split_into_units
+from archloom.networks.units import SplitError, Unsplit, split_into_units
 from archloom.nn.layers import Normalise
-from archloom.progress import say
 from archloom.runs.clock import OffTheClock
 from archloom.storage import Value
 
 _Colour = tuple[float, float, float]
 _Positive = Annotated[float, Field(gt=0)]
-
-
-class UnreachableWeightsError(ArchloomError):
-    pass
+_NO_WEIGHTS = "no weights used"
+_WEIGHTS, _OLDER_WEIGHTS = "model.safetensors", "pytorch_model.bin"
+_FAILURES = (RuntimeError, AssertionError, TypeError, ValueError, IndexError, AttributeError)  # of timm's code
 
 
 class DonorRecord(Value):
@@ -36,6 +35,11 @@ class DonorRecord(Value):
     mean: _Colour
     std: tuple[_Positive, _Positive, _Positive]
     licence: str
+    revision: str | None = None  # the hub's commit of the weights; None for a folder, and in files up to 0.4
+    is_split: bool = True  # otherwise the whole model is unit 0
+
+    def without_weights(self) -> "DonorRecord":
+        return self.replace(licence=_NO_WEIGHTS, revision=None)
 
     @field_validator("model")
     @classmethod
@@ -70,21 +74,47 @@ class Donor:
     def accepts(self, size: int) -> bool:
         return not self._fixed_size or size == self.native_size or hasattr(self._model, "set_input_size")
 
+    def runs_at(self, size: int) -> bool:
+        """Whether images of this side get through the model, as one that is too small or uneven may not."""
+        try:
+            return self.accepts(size) and bool(self.unsplit.chain(size))
+        except ArchloomError:
+            return False
+
+    @cached_property
+    def unsplit(self) -> "Donor":
+        """The same model as a single unit."""
+        return Donor(self.record.replace(is_split=False), self._model)
+
+    def for_whole_use(self, size: int) -> "Donor":
+        """Itself if it can be split at this size, and otherwise unsplit."""
+        try:
+            self.chain(size)
+        except ArchloomError:
+            return self.unsplit
+        return self
+
     def chain(self, size: int) -> Chain:
         """The units are shared by all callers: copy them before changing them."""
         if size not in self._chains:
             try:
                 self._chains[size] = self._split(size)
-            except (SplitError, RuntimeError, AssertionError) as error:
-                raise ArchloomError(
-                    f"{self.record.name} cannot be split into blocks at {size} px: {error}. "
-                    "Choose another model or another --size."
-                ) from error
+            except (SplitError, *_FAILURES) as error:
+                raise self._refusal(size, error) from error
         return self._chains[size]
+
+    def _refusal(self, size: int, error: Exception) -> ArchloomError:
+        name = self.record.name
+        if not (self.record.is_split and self.runs_at(size)):
+            cure = f"Give --size {self.native_size}, which it was made for."
+            return ArchloomError(f"{name} cannot run at {size} px: {_first_line(error)}. {cure}")
+        reason = error if isinstance(error, SplitError) else "its blocks do not form a simple chain"
+        cure = f"Leave it out, or use it whole: archloom train {name} DATA"
+        return ArchloomError(f"{name} cannot be split into blocks: {reason}. {cure}")
 
     def features(self, size: int) -> nn.Module:
         """From RGB in 0..1 to what the classifier read. It shares the units."""
-        return nn.Sequential(Normalise(self.record.mean, self.record.std), *self.chain(size).units).eval()
+        return nn.Sequential(Normalise(self.record.mean, self.record.std), *self.unsplit.chain(size).units).eval()
 
     @torch.no_grad()
     def _split(self, size: int) -> Chain:
@@ -93,7 +123,7 @@ class Donor:
             model = copy.deepcopy(self._model) if self._fixed_size else self._model
             if self._fixed_size and size != self.native_size and self.accepts(size):
                 model.set_input_size(img_size=(size, size))  # resamples the position embedding
-            self._units[key] = split_into_units(model, size)
+            self._units[key] = split_into_units(model, size) if self.record.is_split else [Unsplit(model)]
         channels_last = getattr(self._model, "output_fmt", None) == "NHWC"
         features, shapes = torch.zeros(1, 3, size, size), []
         for unit in self._units[key]:
@@ -104,27 +134,32 @@ class Donor:
 
 def load_donor(name: str, pretrained: bool = True, downloading: OffTheClock = nullcontext) -> Donor:
     """`name` is a timm model, a Hugging Face repository in timm's layout, or a folder in that layout."""
+    revision = None
     if timm.is_model(name) and "/" not in name:
-        model = _built_in(name, downloading) if pretrained else timm.create_model(name.split(".")[0])
+        model, revision = _built_in(name, downloading) if pretrained else (timm.create_model(name.split(".")[0]), None)
     elif (Path(name) / "config.json").is_file():
         model = _stored(name, f"local-dir:{name}", pretrained)
     elif name.removeprefix("hf-hub:").count("/") == 1 and name[0].isalnum() and not Path(name).exists():
-        with downloading():
-            model = _stored(name, f"hf-hub:{name.removeprefix('hf-hub:')}", pretrained)
+        model, revision = _from_repository(name, pretrained, downloading)
     else:
         raise ArchloomError(
             f"{name!r} is neither a timm model, such as resnet18, nor a hub repository, "
             "nor a folder with config.json and model.safetensors."
         )
     config: Any = model.pretrained_cfg
-    licence = (config.get("license") or "not stated") if pretrained else "no weights used"
     record = DonorRecord(
-        name=name, model=config["architecture"], mean=config["mean"], std=config["std"], licence=licence
+        name=name,
+        model=config["architecture"],
+        mean=config["mean"],
+        std=config["std"],
+        licence=config.get("license") or "not stated",
+        revision=revision,
     )
-    return Donor(record, model)
+    return Donor(record if pretrained else record.without_weights(), model)
 
 
-def _built_in(name: str, downloading: OffTheClock) -> Any:
+def _built_in(name: str, downloading: OffTheClock) -> tuple[Any, str]:
+    """The model and the commit of its weights."""
     try:
         config = timm.models.get_pretrained_cfg(name)
     except RuntimeError as error:
@@ -132,19 +167,25 @@ def _built_in(name: str, downloading: OffTheClock) -> Any:
         raise ArchloomError(f"timm has no weights called {name!r}. It has: {tags or 'none for this model'}.") from error
     if config is None or not config.hf_hub_id:
         raise ArchloomError(f"timm has no pretrained weights for {name!r} on the hub. Choose another model.")
-    # Reading the file itself spares every later run a request, and works offline.
-    file = huggingface_hub.try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
-    if not isinstance(file, str):
-        say(f"Downloading {name} (first use only)")
+    file = fetch(config.hf_hub_id, _WEIGHTS, None, downloading)
+    overlay = {"file": str(file), "custom_load": False}
+    return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay), commit_of(file)
+
+
+def _from_repository(name: str, pretrained: bool, downloading: OffTheClock) -> tuple[Any, str]:
+    """The model and its commit. The files are fetched first, and timm finds those of a commit in the cache."""
+    repository, _, revision = name.removeprefix("hf-hub:").partition("@")
+    config = fetch(repository, "config.json", revision or None, downloading)
+    commit = commit_of(config)
+    if pretrained and not config.with_name(_OLDER_WEIGHTS).exists():
         try:
-            with downloading():
-                file = huggingface_hub.hf_hub_download(config.hf_hub_id, "model.safetensors")
-        except Exception as error:  # the hub client passes on whatever its HTTP library raises
-            raise UnreachableWeightsError(
-                f"Cannot download {config.hf_hub_id} from huggingface.co. Check the connection, "
-                "or name folders of weights under [assemble] zoo in a --config file."
-            ) from error
-    return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": file, "custom_load": False})
+            fetch(repository, _WEIGHTS, commit, downloading)
+        except MissingFileError as missing:
+            try:
+                fetch(repository, _OLDER_WEIGHTS, commit, downloading)
+            except MissingFileError:
+                raise missing from None
+    return _stored(name, f"hf-hub:{repository}@{commit}", pretrained), commit
 
 
 def _stored(name: str, source: str, pretrained: bool) -> Any:
@@ -154,6 +195,9 @@ def _stored(name: str, source: str, pretrained: bool) -> Any:
         plain = timm.create_model(model.pretrained_cfg["architecture"], num_classes=model.num_classes)
         plain.load_state_dict(model.state_dict())
     except Exception as error:  # network, file and shape errors alike
-        reason = str(error).strip().splitlines()[0].rstrip(".:")
-        raise ArchloomError(f"Cannot load {name} as a standard timm model: {reason}.") from error
+        raise ArchloomError(f"Cannot load {name} as a standard timm model: {_first_line(error)}.") from error
     return model
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".:") or type(error).__name__

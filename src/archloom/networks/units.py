@@ -31,6 +31,13 @@ class _Neck(_Stem):
         return self.model.forward_head(features, pre_logits=True)
 
 
+class Unsplit(_Stem):
+    """A whole model as one unit, from images to the vector that its classifier read."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model.forward_head(self.model.forward_features(images), pre_logits=True)
+
+
 @dataclass
 class _Call:
     layer: nn.Module

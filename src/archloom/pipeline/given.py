@@ -9,6 +9,7 @@ from torch import nn
 from archloom.cost.budget import Cost
 from archloom.cost.measure import count_network, measure_cost
 from archloom.errors import ArchloomError
+from archloom.exports.onnx import ExportError, example_images, export_classifier
 from archloom.methods.assemble.method import HEAD_IMAGES, initialise_without_search, useful_sizes
 from archloom.methods.contract import Method, Proposal, Proposals, Task
 from archloom.methods.own import OwnNetwork
@@ -16,7 +17,7 @@ from archloom.networks.architecture import Architecture
 from archloom.networks.assembly import Assembly
 from archloom.networks.cells.published import names_a_cell, published_network
 from archloom.networks.custom import Custom, UserSpace
-from archloom.networks.donors import Donor, load_donor
+from archloom.networks.donors import Donor, DonorRecord, load_donor
 from archloom.networks.families import build_network, read_architecture
 from archloom.networks.weights import read_tensors
 from archloom.nn.layers import last_to_run
@@ -56,24 +57,52 @@ class GivenArchitecture(Method):
         stored = read_architecture(path)
         if isinstance(stored, Assembly):
             for record in stored.donors:
-                self._donors[record.name] = self._load(record.name) if self._from_donors else Donor.untrained(record)
+                self._donors[record.name] = self._recorded(record)
             stored = stored.replace(donors=tuple(donor.record for donor in self._donors.values()))
         return stored.replace(size=self._task.size or stored.size, classes=self._task.images.classes)
 
-    def _whole(self, name: str) -> Assembly:
-        self._donors[name] = donor = self._load(name)
-        size = self._task.size or self._task.remember("size", lambda: self._default_size(donor))
-        return Assembly.whole(donor, size, self._task.images.classes)
+    def _recorded(self, record: DonorRecord) -> Donor:
+        if not self._from_donors:
+            return Donor.untrained(record if self._request.from_ else record.without_weights())
+        donor = self._load(record.name)
+        return donor if record.is_split else donor.unsplit
 
-    def _default_size(self, donor: Donor) -> int:
-        """The largest that the model was made for, the images can fill and the time can train."""
+    def _whole(self, name: str) -> Assembly:
+        donor = self._load(name)
+        if earlier := self._earlier_run_of(donor.record.model):  # its record says whose weights these are
+            donor = Donor.untrained(earlier.donors[0])
+        size = self._task.size or (earlier and earlier.size) or self._task.remember("size", lambda: self._size(donor))
+        donor = self._donors[donor.record.name] = donor.for_whole_use(size)
+        whole = Assembly.whole(donor, size, self._task.images.classes)
+        self._task.remember("exports", lambda: self._check_export(whole))
+        return whole
+
+    def _earlier_run_of(self, model: str) -> Assembly | None:
+        """The architecture of the run that --from names, if it is of this model alone."""
+        path = RunFolder(Path(self._request.from_)).architecture if self._request.from_ else None
+        earlier = read_architecture(path) if path and path.is_file() else None
+        return earlier if isinstance(earlier, Assembly) and [each.model for each in earlier.donors] == [model] else None
+
+    def _size(self, donor: Donor) -> int:
+        """The largest that the model was made for, the images can fill and the time can train; or else its least."""
         native = self._task.images.native_size
         largest = min(donor.native_size, math.inf if self._request.training.pretrained else max(native, 32))
-        sizes = [size for size in useful_sizes(native) if size <= largest and donor.accepts(size)]
-        for size in reversed(sizes):
-            if count_network(nn.Sequential(*donor.chain(size).units), size).work <= self._task.affordable_work:
+        for size in reversed(useful_sizes(native)):
+            is_possible = size <= largest and donor.runs_at(size)
+            if is_possible and count_network(donor.features(size), size).work <= self._task.affordable_work:
                 return size
-        return min(sizes, default=donor.native_size)
+        return next(filter(donor.runs_at, useful_sizes(donor.native_size)), donor.native_size)
+
+    def _check_export(self, whole: Assembly) -> bool:
+        """Refuses a model that has no ONNX file before it is trained, and not after."""
+        with torch.random.fork_rng(devices=[]):  # a resumed run skips this, and must draw the same
+            probe = whole.replace(classes=2).build(self._donors)
+            probe.head.linear.reset_parameters()  # zeros would hide any difference
+        try:
+            export_classifier(probe, ["a", "b"], example_images(whole.size))
+        except ExportError as error:
+            raise ArchloomError(f"{whole.describe()}: {error} Choose another model or another --size.") from error
+        return True
 
     def _load(self, name: str) -> Donor:
         return load_donor(name, self._from_donors, self._task.clock.paused)

@@ -13,7 +13,7 @@ from archloom.methods.mixpath.storage import Storage
 from archloom.methods.own import OwnNetwork
 from archloom.methods.relational.method import RelationalSearch
 from archloom.methods.relational.settings import RELATIONAL_SPACES
-from archloom.networks.donors import UnreachableWeightsError
+from archloom.networks.hub import UnreachableWeightsError
 from archloom.pipeline.given import GivenArchitecture
 from archloom.pipeline.plan import Plan
 
@@ -50,10 +50,10 @@ class Portfolio:
         is_large = len(self.task.images) >= _AMPLE_IMAGES
         try:
             assembly = self._make("assemble", ["assemble"])
-        except UnreachableWeightsError:
+        except UnreachableWeightsError as error:
             if self.plan.request.assemble.zoo:
                 raise
-            return ["mixpath" if is_large and self._is_long(_MODEST_WORK) else "relational"], [_OFFLINE]
+            return ["mixpath" if is_large and self._is_long(_MODEST_WORK) else "relational"], [f"{_OFFLINE} {error}"]
         assert isinstance(assembly, BlockAssembly)
         if not self._fits(assembly):
             return ["relational"], [_CRAMPED]

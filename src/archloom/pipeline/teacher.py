@@ -11,7 +11,8 @@ from torch import nn
 
 from archloom.cost.measure import count_network
 from archloom.data.images import ImageSet
-from archloom.networks.donors import Donor, UnreachableWeightsError, load_donor
+from archloom.networks.donors import Donor, load_donor
+from archloom.networks.hub import UnreachableWeightsError
 from archloom.networks.weights import is_whole, read_tensors, write_tensors
 from archloom.pipeline.setup import Setup
 from archloom.pipeline.teacher_tuning import STAGE, tune, tuned_features, tuning_images
@@ -51,27 +52,36 @@ class Teaching:
         self._donors: dict[str, Donor] = {}
 
     def choose(self, pupil_work: int) -> Teacher | None:
-        """One that is clearly larger than the pupil: the best that its share of the time can tune, or else just run."""
-        request, task = self._setup.plan.request, self._task
-        named, seconds = request.training.teacher, self._setup.plan.teaching_seconds()
+        """The named teacher, or the best of the default ones that can be had."""
+        request = self._setup.plan.request
+        named = request.training.teacher
         uses_donors = "assemble" in self._setup.methods or "finetune" in self._setup.methods
         if named is False or (named is None and not (uses_donors and request.assemble.zoo is None)):
             return None
         ladder = self._sizes_of(named) if named else _DEFAULT_TEACHERS
+        while ladder:
+            teacher, needed = None, ladder[0].name  # the smallest is timed
+            try:
+                if teacher := self._best(ladder, pupil_work, is_named=bool(named)):
+                    self._load(needed := teacher.name)
+                return teacher
+            except UnreachableWeightsError as error:
+                ladder = [each for each in ladder if each.name != needed]
+                say(f"Going on without {f'the teacher {needed}' if ladder else 'a teacher'}. {error}")
+        return None
+
+    def _best(self, ladder: list[_Rung], pupil_work: int, is_named: bool) -> Teacher | None:
+        """One that is clearly larger than the pupil: the best that its share of the time can tune, or else just run."""
+        task, seconds = self._task, self._setup.plan.teaching_seconds()
         images, least = min(task.training_images, _MOST_IMAGES), _LEAST_ADVANTAGE * pupil_work
-        try:
-            if seconds is None:
-                to_run, to_tune = _UNTIMED_WORK, _UNTIMED_WORK * ((task.epochs or 0) >= _EPOCHS_WORTH_TUNING)
-            else:
-                work = seconds * self._work_a_second(ladder[0])
-                to_run, to_tune = work / images, work / tuning_images(images)
-            tuned = _largest([each for each in ladder if least <= each.work <= to_tune])
-            best = tuned or _largest([each for each in ladder if each.work <= to_run]) or ladder[0]
-            if not (named or (to_run >= _LEAST_COVER * best.work and best.work >= least)):
-                return None
-            self._load(best.name)
-        except UnreachableWeightsError as error:
-            say(f"Going on without a teacher. {error}")
+        if seconds is None:
+            to_run, to_tune = _UNTIMED_WORK, _UNTIMED_WORK * ((task.epochs or 0) >= _EPOCHS_WORTH_TUNING)
+        else:
+            work = seconds * self._work_a_second(ladder[0])
+            to_run, to_tune = work / images, work / tuning_images(images)
+        tuned = _largest([each for each in ladder if least <= each.work <= to_tune])
+        best = tuned or _largest([each for each in ladder if each.work <= to_run]) or ladder[0]
+        if not (is_named or (to_run >= _LEAST_COVER * best.work and best.work >= least)):
             return None
         return Teacher(name=best.name, size=best.size, is_tuned=tuned is not None)
 
@@ -87,7 +97,7 @@ class Teaching:
 
     def _sizes_of(self, name: str) -> list[_Rung]:
         donor = self._load(name)
-        sizes = [size for size in _SIZES if donor.accepts(size)] or [donor.native_size]
+        sizes = [size for size in _SIZES if donor.runs_at(size)] or [donor.native_size]
         per_pixel = count_network(donor.features(sizes[0]), sizes[0]).work / sizes[0] ** 2
         return [_Rung(name, size, per_pixel * size**2) for size in sizes]
 

@@ -32,6 +32,7 @@ def tune(donor: Donor, size: int, setup: Setup, ledger: Ledger, augmentation: Co
     """Returns whether the weights are now in the run folder. The validation images stay out, and so stay honest."""
     task, folder, allowed = setup.task, ledger.folder, setup.plan.teaching_seconds()
     end = allowed and task.deadline("tuning the teacher", _SHARE * allowed)
+    donor = donor.for_whole_use(size)
     whole = Assembly.whole(donor, size, task.images.classes)
     network = initialise_without_search(whole, {donor.record.name: donor}, task, AssembleSettings())
     trainer = task.trainer(task.images, FINE_TUNING, augmentation)
@@ -45,6 +46,7 @@ def tune(donor: Donor, size: int, setup: Setup, ledger: Ledger, augmentation: Co
 
 
 def tuned_features(donor: Donor, size: int, setup: Setup, ledger: Ledger) -> nn.Module:
+    donor = donor.for_whole_use(size)
     network = Assembly.whole(donor, size, setup.task.images.classes).build({donor.record.name: donor})
     load_weights(network, ledger.folder.stage_weights(STAGE))
     return Features(network, size).eval()

@@ -26,7 +26,7 @@ _MOST_CHOICES = 48
 def diagram(architecture: Architecture) -> tuple[str, str] | None:
     """A caption and a figure."""
     match architecture:
-        case Assembly():
+        case Assembly(donors=donors) if all(donor.is_split for donor in donors):
             return "The units that were taken from each donor, numbered as in it.", _blocks(architecture)
         case Nb201():
             return "The cell. Each node sums its edges.", cells({"cell": architecture.nodes}, 1)

@@ -12,7 +12,8 @@ from torch import nn
 from archloom.cost.measure import Counts, count_layer, tables_folder, time_units
 from archloom.errors import ArchloomError
 from archloom.methods.contract import Task
-from archloom.networks.donors import Donor, UnreachableWeightsError, load_donor
+from archloom.networks.donors import Donor, load_donor
+from archloom.networks.hub import UnreachableWeightsError
 from archloom.networks.stitch import Shape
 from archloom.nn.layers import Normalise
 from archloom.progress import progress_bar, say
@@ -57,7 +58,7 @@ def load_zoo(names: Iterable[str] | None, task: Task) -> dict[str, Donor]:
     if not zoo:
         raise unreachable.popitem()[1]
     if unreachable:
-        say(f"Going on without {', '.join(unreachable)}, which cannot be downloaded.")
+        say(f"Going on without {', '.join(unreachable)}. {next(iter(unreachable.values()))}")
     task.remember("zoo", lambda: list(zoo))
     if task.size is not None:
         for name in list(zoo):
