@@ -1,5 +1,6 @@
 """Spaces written in common PyTorch idioms, and what the export refuses."""
 
+import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +14,7 @@ import archloom
 from archloom import ArchloomError
 from archloom.cost.measure import count_network
 from archloom.exports.onnx import export_classifier, to_onnx
+from archloom.exports.portable import to_pt2
 from archloom.inference.predictor import Predictor
 from archloom.methods.own import OwnNetwork
 from archloom.networks.idioms import allow_idioms
@@ -78,10 +80,24 @@ def test_a_space_of_idioms_is_searched_and_predicts_one_image(stripes, tmp_path,
     assert pickle.loads(pickle.dumps(model.module))(torch.rand(1, 3, 16, 16)).shape == (1, 3)
 
 
+def test_a_space_of_idioms_goes_through_torch_export():
+    network, images = allow_idioms(Space(with_everything)).eval(), torch.rand(5, 3, 8, 8)
+    program = torch.export.load(io.BytesIO(to_pt2(network, 8, {}))).module()
+    for count in (1, 5):
+        assert_close(program(images[:count]), network(images)[:count])
+
+
 def test_the_products_of_attention_are_counted():
     space = allow_idioms(Space(ENDINGS["frozen attention"]))
     conv, projections, scores, feed_forward = 8 * 8 * 3 * 4, 4 * (4 * 4 * 4), 2 * (4 * 4 * 4), 2 * (4 * 4 * 8)
     assert count_network(space, 8).macs == conv + projections + scores + feed_forward + 4 * 3
+
+
+def test_a_space_may_hold_a_three_dimensional_convolution():
+    space = Space(lambda space, maps: space.deep(maps.unsqueeze(1)).flatten(1))
+    space.deep = nn.Conv3d(1, 3, (4, 2, 2))
+    network = place(OwnNetwork(space, 3, 8).deciding({"mix": ("1",)}).build(space), CPU)
+    assert network.body[0].weight.is_contiguous(memory_format=torch.channels_last)
 
 
 def test_a_space_without_idioms_is_left_alone():

@@ -30,6 +30,7 @@ def read(tmp_path, text, **options):
         ",0,1,2\n0,a,b,1\n1,b,c,2\n2,a,c,1\n3,c,d,1\n4,a,d,0\n",
         "0,1,2,3\n0,1,1,0\n1,0,1,0\n1,1,0,1\n0,0,1,0\n",
         "source,target\n0,1\n1,2\n0,2\n2,3\n",
+        "1.0E+00,2\n2e+0,3\n1.000000e+00,3\n3,4\n",
         "c,d\nb,c\na,b\nc,a\n",
         "\ufeffMy brain;;\r\n\r\nTarget;SOURCE;Weight\r\na;b;0,5\r\nb;c;1\r\n;;\r\na;c;2\r\nc;d;1\r\na;d;0\r\n",
         "9\t10\n10\t11\n9\t11\n11\t100\n",

@@ -16,11 +16,11 @@ from archloom.exports.onnx import EXPORTING
 def to_pt2(network: nn.Module, size: int, metadata: Mapping[str, object]) -> bytes:
     """For any batch size. The metadata goes along as the extra file metadata.json."""
     network, file = fold(copy.deepcopy(network).cpu().eval()), io.BytesIO()
+    images, shapes = torch.zeros(2, 3, size, size), torch.export.ShapesCollection()
+    shapes[images] = {0: torch.export.Dim.DYNAMIC}
     try:
         with EXPORTING:
-            program = torch.export.export(
-                network, (torch.zeros(2, 3, size, size),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
-            )
+            program = torch.export.export(network, (images,), dynamic_shapes=shapes)
     except RuntimeError as error:
         raise ArchloomError(f"torch.export cannot trace this network: {str(error).splitlines()[0]}") from error
     program.example_inputs = None  # they would be pickled

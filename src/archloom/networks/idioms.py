@@ -90,8 +90,10 @@ class _Rewriting(TorchFunctionMode):
             func = Tensor.reshape_as
         elif func in (Tensor.squeeze, torch.squeeze) and len(args) == 1 and not kwargs:
             return self._squeezed(args[0])
-        elif func is Tensor.__len__ and torch.jit.is_tracing():
-            self._lengths[int(args[0].shape[0])] = args[0].shape[0]
+        elif func is Tensor.__len__ and args[0].dim() and not isinstance(traced := args[0].shape[0], int):
+            length = traced.node.hint if isinstance(traced, torch.SymInt) else int(traced)  # int() would fix a SymInt
+            self._lengths[length] = traced
+            return length
         if self._lengths and func in (*_SIZED_METHODS, *_SIZED_FUNCTIONS):
             start = int(func in _SIZED_METHODS)
             args = (*args[:start], *self._with_traced_length(args[start:]))

@@ -9,7 +9,7 @@ from torch import nn
 from archloom.cost.budget import Cost
 from archloom.cost.measure import count_network, measure_cost
 from archloom.errors import ArchloomError
-from archloom.exports.onnx import ExportError, example_images, export_classifier
+from archloom.exports.onnx import ExportError, example_images, export_classifier, to_onnx
 from archloom.methods.assemble.method import HEAD_IMAGES, initialise_without_search, useful_sizes
 from archloom.methods.contract import Method, Proposal, Proposals, Task
 from archloom.methods.own import OwnNetwork
@@ -99,7 +99,10 @@ class GivenArchitecture(Method):
             probe = whole.replace(classes=2).build(self._donors)
             probe.head.linear.reset_parameters()  # zeros would hide any difference
         try:
-            export_classifier(probe, ["a", "b"], example_images(whole.size))
+            if self._from_donors:
+                export_classifier(probe, ["a", "b"], example_images(whole.size))
+            else:  # random weights can overflow until the norms have statistics, so their logits prove nothing
+                to_onnx(probe, whole.size)
         except ExportError as error:
             raise ArchloomError(f"{whole.describe()}: {error} Choose another model or another --size.") from error
         return True

@@ -11,6 +11,7 @@ from archloom.tables import Row, as_number, refuse_respellings, under_header
 _EDGE_HEADERS = (("source", "target"), ("from", "to"), ("src", "dst"), ("pre", "post"), ("node1", "node2"), ("u", "v"))
 _WIDEST_LIST = 3  # two nodes and a weight
 _MOST_TITLES = 5
+_AS_A_FLOAT = re.compile(r"\d+([.,]\d+(e[-+]?\d+)?|e[-+]\d+)", re.IGNORECASE)  # but 1E3 may be a name
 _NAN = ("nan", "NaN")
 _NO_VALUE = re.compile(r"[-+]?(nan|inf(inity)?)|#?n/?a|<na>|null|none|[-?.]", re.IGNORECASE)
 
@@ -131,7 +132,7 @@ def _with_blanks_as_zeros(body: Sequence[Row], values: np.ndarray) -> np.ndarray
     """Unless zeros are written out elsewhere: a blank is then a missing value, which is how pandas writes NaN."""
     links = np.where(np.eye(len(values), dtype=bool), 1, values)
     if (links == 0).any() and np.isnan(links).any():
-        row = body[np.isnan(links).any(1).argmax()]
+        row = body[int(np.isnan(links).any(1).argmax())]
         raise row.refusal("a cell is empty, as for NaN, where others hold 0. Write 0 where there is no edge")
     return np.nan_to_num(values) != 0
 
@@ -176,4 +177,5 @@ def _node(row: Row, column: int) -> str:
         raise row.refusal("an edge needs two nodes")
     if row.text(column) in _NAN:
         raise row.refusal("an edge needs two nodes, and one is NaN. Remove the row")
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", row.text(column))
+    number = as_number(row.text(column)) if _AS_A_FLOAT.fullmatch(row.text(column)) else None
+    return str(int(number)) if number is not None and number.is_integer() else row.text(column)

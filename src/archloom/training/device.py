@@ -61,7 +61,8 @@ def _onednn_is_faster_and_exact() -> bool:
 
 
 def place(network: nn.Module, device: torch.device) -> nn.Module:
-    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    # Module.to would ask this layout of a Conv3d's weights too, and fail.
+    return network._apply(lambda t: t.to(device, memory_format=torch.channels_last) if t.dim() == 4 else t.to(device))
 
 
 def computing_in(precision: torch.dtype, device: torch.device) -> torch.autocast:
