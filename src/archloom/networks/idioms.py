@@ -91,7 +91,8 @@ class _Rewriting(TorchFunctionMode):
         elif func in (Tensor.squeeze, torch.squeeze) and len(args) == 1 and not kwargs:
             return self._squeezed(args[0])
         elif func is Tensor.__len__ and args[0].dim() and not isinstance(traced := args[0].shape[0], int):
-            length = traced.node.hint if isinstance(traced, torch.SymInt) else int(traced)  # int() would fix a SymInt
+            # int() would turn torch.export's symbolic size into a constant.
+            length: Any = traced.node.hint if isinstance(traced, torch.SymInt) else int(traced)
             self._lengths[length] = traced
             return length
         if self._lengths and func in (*_SIZED_METHODS, *_SIZED_FUNCTIONS):
