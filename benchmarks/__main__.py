@@ -21,6 +21,7 @@ NAMES = {
     "headline": "the default search against a fine-tuned stock model (long; needs --data)",
     "longer": "the default search in one, three and ten minutes (long; needs --data)",
     "files": "time and memory of reading, searching and predicting at 10,000 and 100,000 images",
+    "near_copies": "what finding near-copies adds to reading; with --data, what it merges and what it finds",
     "large": "a short search in 1.3 million generated images of 1,000 classes, under a memory cap (long)",
     "recurrent": "the searched recurrent cell against other cells and an LSTM (long; needs --data)",
     "assemble": "block assembly against its rivals (long; needs --data)",

@@ -67,7 +67,7 @@ class Teaching:
                 return teacher
             except UnreachableWeightsError as error:
                 ladder = [each for each in ladder if each.name != needed]
-                task.decided.note(f"Going on without {f'the teacher {needed}' if ladder else 'a teacher'}. {error}")
+                self._task.decided.note(f"Going on without {f'the teacher {needed}' if ladder else 'a teacher'}. {error}")
         return None
 
     def _best(self, ladder: list[_Rung], pupil_work: int, is_named: bool) -> Teacher | None:
