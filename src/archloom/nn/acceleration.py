@@ -54,8 +54,8 @@ def _fast_forwards(network: nn.Module) -> dict[nn.Module, Forward]:
             forwards[layer] = partial(_norm, layer, _NO_ACTIVATION)
         elif type(layer) is BatchNormAct2d and type(layer.act) in ACTIVATIONS and type(layer.drop) is nn.Identity:
             forwards[layer] = partial(_norm, layer, layer.act)
-        elif type(layer) in (nn.AvgPool2d, nn.MaxPool2d) and _is_plain_pool(layer):
-            forwards[layer] = partial(_pool, layer)
+        elif type(layer) in (nn.AvgPool2d, nn.MaxPool2d):
+            forwards[layer] = partial(_pool if _is_plain_pool(layer) else _torch_pool, layer)
         elif type(layer) is GatheredLinear:
             forwards[layer] = partial(_gathered, layer, blocks.walks(layer))
         elif type(layer) is nn.BatchNorm1d:
@@ -103,9 +103,16 @@ def _is_plain_pool(pool: Any) -> bool:
 
 def _pool(pool: Any, maps: Tensor) -> Tensor:
     if not supports(maps):
-        return type(pool).forward(pool, maps)
+        return _torch_pool(pool, maps)
     geometry = (pool.kernel_size, pool.stride, pool.padding)
     return average_pool(maps, *geometry) if isinstance(pool, nn.AvgPool2d) else max_pool(maps, *geometry)[0]
+
+
+def _torch_pool(pool: Any, maps: Tensor) -> Tensor:
+    if maps.is_cpu or maps.dim() != 4 or isinstance(pool, nn.MaxPool2d) or pool.padding in (0, (0, 0)):
+        return type(pool).forward(pool, maps)
+    # Until mid-2026, CUDA's gradient of a padded average ignored the padding when channels were last.
+    return nn.AvgPool2d.forward(pool, maps.contiguous()).contiguous(memory_format=torch.channels_last)
 
 
 def _depthwise(conv: nn.Conv2d, maps: Tensor, rectify: bool = False) -> Tensor:
