@@ -77,7 +77,8 @@ class Value(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     def replace(self, **changes: object) -> Self:
-        return self.model_copy(update=changes)
+        """A copy with these changes, validated as a new value is."""
+        return self.model_validate({name: getattr(self, name) for name in self.model_fields_set} | changes)
 
 
 class Document(Value):

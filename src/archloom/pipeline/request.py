@@ -19,6 +19,7 @@ from archloom.training.settings import TrainingSettings
 
 _DEFAULT_TIME = "10m"
 HARDWARE = {"device", "ray"}  # a run may go on elsewhere
+GDAS_OVERRIDE = "gdas setting"  # in an identity; runs up to 0.4 did not record it
 _LIMITS = ("latency", "params", "macs", "time")
 _SPACES = {"gdas": (*GDAS_SPACES, RECURRENT), "mixpath": MIXPATH_SPACES, "relational": RELATIONAL_SPACES}
 
@@ -44,7 +45,10 @@ class Request(Value):
 
     def identity(self) -> dict[str, Any]:
         """What makes two commands the same run. Defaults are left out, so that new settings do not change it."""
-        return self.model_dump(mode="json", exclude=HARDWARE, exclude_defaults=True)
+        identity = self.model_dump(mode="json", exclude=HARDWARE, exclude_defaults=True)
+        if self.gdas.preset or self.space == RECURRENT:
+            identity[GDAS_OVERRIDE] = self.gdas.overriding_defaults(self.space)
+        return identity
 
 
 class SweepRequest(Value):

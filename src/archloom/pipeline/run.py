@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 from archloom.data.sources import Data
 from archloom.errors import ArchloomError
 from archloom.pipeline.plan import Plan
-from archloom.pipeline.request import differences
+from archloom.pipeline.request import GDAS_OVERRIDE, differences
 from archloom.progress import say
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Decided, Journal
@@ -107,7 +107,7 @@ def _earlier_journal(folder: RunFolder, identity: dict[str, Any]) -> Journal | N
             raise ArchloomError(f"{folder.path} holds a finished run. Give a new folder for --out.")
         return None
     journal = Journal.read(folder.journal)
-    if names := differences(identity, journal.request):
+    if names := differences(identity, {GDAS_OVERRIDE: identity.get(GDAS_OVERRIDE), **journal.request}):
         raise ArchloomError(
             f"{folder.path} holds a run with another {names}. "
             "Repeat its command to resume it, or give a new folder for --out."

@@ -1,6 +1,6 @@
 """The [gdas] table of a settings file."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat
 
@@ -40,3 +40,11 @@ class GdasSettings(Value):
             paper |= {"search_recipe": "gdas-ptb", "search_epochs": 200, "search_width": 300}
             paper |= {"logit_rate": 3e-3, "temperature": (10, 1)}
         return self.replace(**{name: value for name, value in paper.items() if name not in self.model_fields_set})
+
+    def overriding_defaults(self, space: str | None) -> dict[str, Any]:
+        """The settings that were given at their default value and yet change the run, as they do under the preset."""
+        unnamed = GdasSettings(**self.model_dump(exclude_defaults=True))
+        given, implied = (each.for_space(space).model_dump(mode="json") for each in (self, unnamed))
+        if space == RECURRENT and "search_recipe" in self.model_fields_set:  # text has another recipe by default
+            implied["search_recipe"] = unnamed.model_dump(exclude_defaults=True).get("search_recipe")
+        return {name: value for name, value in given.items() if value != implied[name]}
