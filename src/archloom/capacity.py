@@ -1,14 +1,13 @@
 """How much memory there is, and what a cache may take of it."""
 
 import sys
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import psutil
 import torch
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+from archloom.cgroups import memory_limits
+
 _SHARE_FOR_A_CACHE = 1 / 16
 
 
@@ -23,9 +22,7 @@ def cache_bytes(wanted: int) -> int:
 @cache
 def _host_memory() -> int:
     """The machine's, or less under a limit on the process or its container."""
-    limits = [psutil.virtual_memory().total]
+    limits = [psutil.virtual_memory().total, *memory_limits()]
     if sys.platform == "linux":
         limits += [psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_DATA, psutil.RLIMIT_AS)]
-        with suppress(OSError, ValueError):  # it reads "max" where there is no limit
-            limits.append(int(_CONTAINER_LIMIT.read_text()))
     return min(each for each in limits if each > 0)

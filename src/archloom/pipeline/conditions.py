@@ -7,6 +7,7 @@ import numba.core.event
 import torch
 
 from archloom.runs.clock import Clock
+from archloom.threads import within_usable_cores
 from archloom.training.device import keeping_freed_memory
 
 
@@ -26,5 +27,11 @@ class _PauseWhileCompiling(numba.core.event.Listener):
 def working(clock: Clock) -> Iterator[None]:
     """The caller's random numbers and gradient mode are theirs: neither is used, and both are left as they were."""
     off_the_clock = numba.core.event.install_listener("numba:compile", _PauseWhileCompiling(clock))
-    with torch.random.fork_rng(devices=[]), torch.enable_grad(), keeping_freed_memory(), off_the_clock:
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.enable_grad(),
+        keeping_freed_memory(),
+        off_the_clock,
+        within_usable_cores(),
+    ):
         yield

@@ -1,7 +1,6 @@
 """How long the fixed parts of a run will take."""
 
-import os
-
+from archloom.cores import usable_cores
 from archloom.cost.budget import Cost
 from archloom.data.dataset import Dataset
 from archloom.training.evaluation import CALIBRATION_IMAGES
@@ -14,7 +13,7 @@ _FEWEST_TRAINING_IMAGES = 1000
 
 def closing_seconds(dataset: Dataset, cost: Cost, throughput: Throughput) -> float:
     """For calibrating, validating, exporting, timing and testing the winner, and for the report."""
-    latency_ms = cost.latency_ms or 1e3 * throughput.forward_seconds(cost.work, os.cpu_count() or 1)
+    latency_ms = cost.latency_ms or 1e3 * throughput.forward_seconds(cost.work, usable_cores())
     images = len(dataset.validation) + min(len(dataset.train), CALIBRATION_IMAGES)
     export = 4 + cost.params / 5e6 + latency_ms / 1e3 * _TIMED_CALLS
     return export + 1.2 * (throughput.forward_seconds(cost.work, images) + dataset.testing_seconds(latency_ms))

@@ -2,13 +2,13 @@
 
 import json
 import math
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
+from archloom.cores import usable_cores
 from archloom.errors import ArchloomError
 from archloom.inference.session import open_described
 from archloom.text.corpus import as_streams
@@ -55,7 +55,7 @@ class TextPredictor:
             started = time.perf_counter()
             self.step(np.zeros(group, np.int64), self.start(group))
             times.append(time.perf_counter() - started)
-        return min(times) * tokens / group / min(-(-streams // _GROUP), os.cpu_count() or 1)
+        return min(times) * tokens / group / min(-(-streams // _GROUP), usable_cores())
 
 
 def _streams(tokens: int) -> int:
