@@ -34,6 +34,7 @@ from archloom.cli.options import (
 )
 from archloom.cost.budget import Budget
 from archloom.errors import ArchloomError
+from archloom.interrupts import stopping_on_sigterm
 from archloom.progress import is_silent, say
 
 app = typer.Typer(
@@ -208,7 +209,8 @@ def _print_result(result: object, out: Path) -> None:
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app()
+        with stopping_on_sigterm():  # a container's first process would otherwise ignore it
+            app()
     except ArchloomError as error:
         say(f"archloom: {error}")
         sys.exit(2)

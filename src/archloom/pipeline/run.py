@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 from archloom.data.sources import Data
 from archloom.errors import ArchloomError
+from archloom.interrupts import stopping_on_sigterm
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.request import GDAS_OVERRIDE, differences
 from archloom.progress import say
@@ -45,6 +46,7 @@ def is_under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
+@stopping_on_sigterm()
 def run(read: Reader[Outcome_co], data: Data, folder: RunFolder, plan: Plan) -> Outcome_co:
     if not is_under_torchrun():
         return _minding_the_disk(read, data, folder, plan)

@@ -15,6 +15,7 @@ from archloom.data.dataset import read_dataset
 from archloom.data.images import ImageSet
 from archloom.data.sources import Data
 from archloom.errors import ArchloomError
+from archloom.interrupts import stopping_on_sigterm
 from archloom.networks.relational.architecture import Relational
 from archloom.pipeline.conditions import working
 from archloom.pipeline.reading import describe_data
@@ -126,6 +127,7 @@ def _looks(epochs: int) -> list[int]:
     return [*(each for each in _EARLY_EPOCHS if each < epochs), epochs]
 
 
+@stopping_on_sigterm()
 def sweep(data: Data, graphs: Sequence[Graph], out: Path, request: SweepRequest, clock: Clock) -> list[dict[str, Any]]:
     folder, table, state_path = RunFolder(out), out / "results.csv", out / "work" / "sweep.json"
     if is_under_torchrun():
@@ -144,7 +146,7 @@ def sweep(data: Data, graphs: Sequence[Graph], out: Path, request: SweepRequest,
     job.unmatched(max(graphs, key=lambda graph: graph.nodes * (not graph.is_complete))).requiring_its_graph()
 
     executor = choose_executor(request.ray, request.device, dataset.train + dataset.validation)
-    with closing(executor), working(clock), folder.writing():
+    with closing(executor), working(clock), folder.writing(), folder.resumable():
         state = _State.read(state_path) if state_path.exists() else None
         if state and (names := differences(identity, state.request)):
             raise ArchloomError(f"{out} holds a sweep with other {names}. Give a new --out.")

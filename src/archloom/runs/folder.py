@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from archloom.errors import ArchloomError
+from archloom.progress import say
 
 if TYPE_CHECKING:
     from archloom.runs.result import Outcome  # --help does not wait for pydantic
@@ -56,6 +57,15 @@ class RunFolder:
         # A run that was killed before its first journal entry leaves hidden files only.
         if any(not entry.name.startswith(".") for entry in self.path.rglob("*") if entry != self.work):
             raise ArchloomError(f"{self.path} holds other files. Give a new folder for --out.")
+
+    @contextmanager
+    def resumable(self) -> Iterator[None]:
+        """Tell a user who interrupts the block how to go on."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            say(f"Stopped. The same command resumes {self.path}.")
+            raise
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from archloom.progress import say
 from archloom.runs.clock import Clock
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Decided, Journal
@@ -39,9 +38,9 @@ class Ledger:
         self.record()
         self._stage = name
         try:
-            yield
+            with self.folder.resumable():
+                yield
         except KeyboardInterrupt:
             self.record()
-            say(f"Stopped. The same command resumes {self.folder.path}.")
             raise
         self.record()

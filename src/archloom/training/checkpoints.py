@@ -1,10 +1,7 @@
 """Saving a training in mid-course."""
 
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -82,20 +79,3 @@ class Checkpoint:
             like = torch.empty_like(parameter if value.shape == parameter.shape else value, device=parameter.device)
             optimiser.state[parameter][key] = like.copy_(value)
         return Position.model_validate_json(metadata["position"])
-
-
-@contextmanager
-def holding_interrupt() -> Iterator[Callable[[], bool]]:
-    """Keep Ctrl-C until the block ends, so that it cannot tear a step. Yields whether it has been pressed."""
-    pressed = threading.Event()
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield pressed.is_set
-        return
-    signal.signal(signal.SIGINT, lambda *_: pressed.set())
-    try:
-        yield pressed.is_set
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    if pressed.is_set():
-        raise KeyboardInterrupt

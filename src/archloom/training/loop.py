@@ -13,11 +13,12 @@ from torch import Tensor, nn
 
 from archloom.data.resident import CPU
 from archloom.errors import DivergedError
+from archloom.interrupts import holding_interrupt
 from archloom.nn.layers import batch_norms, trained_norms, trained_params
 from archloom.progress import progress_bar
 from archloom.runs.clock import Length
 from archloom.runs.result import TrainingSummary
-from archloom.training.checkpoints import Checkpoint, Position, holding_interrupt
+from archloom.training.checkpoints import Checkpoint, Position
 from archloom.training.device import computing_in, moved_precision, place, running_fast
 from archloom.training.optimiser import Optimiser, make_optimiser
 from archloom.training.recipes import Recipe

@@ -1,8 +1,9 @@
 """An executor on a Ray cluster. Ray places the jobs, copies the images once to each node, and repeats lost jobs."""
 
 import logging
+import signal
 import socket
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ import torch
 
 from archloom.data.images import ImageSet
 from archloom.errors import ArchloomError
+from archloom.interrupts import handling, is_main_thread
 from archloom.workers.devices import choose_device
 from archloom.workers.executor import (
     ATTEMPTS,
@@ -92,7 +94,9 @@ def _connect(address: str) -> None:
             if not (place.hostname and place.port):
                 raise ValueError("it needs a host and a port, as in head:6379")
             socket.create_connection((place.hostname, place.port), _PATIENCE_SECONDS).close()
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        # Ray installs a handler of its own, which would exit without saving.
+        with handling(signal.SIGTERM, signal.getsignal(signal.SIGTERM)) if is_main_thread() else nullcontext():
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError) as error:
         reason = getattr(error, "strerror", None) or str(error).splitlines()[0].rstrip(".")
         raise ArchloomError(f"Cannot join a Ray cluster at {address}: {reason}. Check it with `ray status`.") from None

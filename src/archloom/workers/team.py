@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from archloom.errors import ArchloomError, TrainingError
+from archloom.interrupts import handling
 from archloom.progress import fall_silent
 from archloom.workers.packing import pack, unpack
 
@@ -54,7 +55,9 @@ def run(device: torch.device, lead: Callable[[], Outcome], prepare: Callable[[An
     _team = team = _Team(device, _join(device))
     try:
         if rank():
-            return _follow(team, prepare)
+            # Rank 0 stops everyone between two steps.
+            with handling(signal.SIGINT, signal.SIG_IGN), handling(signal.SIGTERM, signal.SIG_IGN):
+                return _follow(team, prepare)
         try:
             outcome = lead()
         except (ArchloomError, KeyboardInterrupt) as error:
@@ -86,7 +89,7 @@ def _send(kind: str, content: object) -> None:
 
 def _follow(team: _Team, prepare: Callable[[Any], object]) -> Any:
     fall_silent()
-    earlier, prepared = signal.signal(signal.SIGINT, signal.SIG_IGN), []  # rank 0 stops everyone between two steps
+    prepared = []
     try:
         while (order := _receive(team))[0] in ("prepare", "train"):
             if order[0] == "prepare":
@@ -97,8 +100,6 @@ def _follow(team: _Team, prepare: Callable[[Any], object]) -> Any:
     except ArchloomError as error:  # this rank's own, which rank 0 cannot tell of
         print(f"archloom, on rank {rank()}: {error}", file=sys.stderr)
         raise
-    finally:
-        signal.signal(signal.SIGINT, earlier)
     if order[0] == "raise":
         raise order[1]
     return order[1]
