@@ -1,12 +1,14 @@
 """Messages and progress bars. All go to stderr, which leaves stdout to results."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_LOG_INTERVAL_SECONDS = 20
+_LOG_INTERVAL_SECONDS, _LONGEST_SILENCE_SECONDS = 15, 20
 _is_silent = False
+_last_output = 0.0
 
 
 def fall_silent() -> None:
@@ -20,8 +22,34 @@ def is_silent() -> bool:
 
 
 def say(message: str) -> None:
+    _note_output()
     if not _is_silent:
         print(message, file=sys.stderr, flush=True)
+
+
+def _note_output() -> None:
+    global _last_output
+    _last_output = time.monotonic()
+
+
+@contextmanager
+def breaking_silence() -> Iterator[None]:
+    """Within the block, write a line whenever there has been no output for long, so that a log shows signs of life."""
+    started, done = time.monotonic(), threading.Event()
+
+    def patience() -> float:
+        return max(started, _last_output) + _LONGEST_SILENCE_SECONDS - time.monotonic()
+
+    def watch() -> None:
+        while not done.wait(patience()):
+            if patience() <= 0:
+                say(f"  Still working after {time.monotonic() - started:.0f} s.")
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 def count(number: float) -> str:
@@ -55,7 +83,9 @@ def progress_bar(description: str) -> Iterator[Callable[..., None]]:
             minutes, seconds = divmod(round((now - started) * (1 - fraction) / (fraction - first_fraction)), 60)
             detail = f"{minutes}:{seconds:02} left  {detail}"
         bar.update(task, completed=fraction, status=detail)
-        if bar.disable and now - logged > _LOG_INTERVAL_SECONDS:
+        if not bar.disable:
+            _note_output()
+        elif now - logged > _LOG_INTERVAL_SECONDS:
             logged = now
             say(f"  {description}: {fraction:.0%}  {detail}")
 

@@ -83,7 +83,7 @@ def test_a_checkpoint_of_a_longer_training_is_taken_to_its_end(tmp_path):
 def test_a_deadline_ends_the_training_as_the_rate_reaches_zero(monkeypatch):
     rates = []
     monkeypatch.setattr(loop.Optimiser, "set_learning_rate", lambda self, share: rates.append(share))
-    monkeypatch.setattr(loop, "time", type("OneSecondAStep", (), {"monotonic": lambda: len(rates)}))
+    monkeypatch.setattr("archloom.runs.clock.time", type("OneSecondAStep", (), {"monotonic": lambda: len(rates)}))
     Trainer(STRIPES, FROM_SCRATCH).train(small_network(), 32, Length(seconds=20))
     assert len(rates) == 20
     assert max(rates[0], rates[-1]) < 0.1 < 0.95 < max(rates)

@@ -1,37 +1,63 @@
 """The conditions under which a command works, all of which end with it."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 
-import numba.core.event
 import torch
 
-from archloom.runs.clock import Clock
+from archloom.progress import say
+from archloom.runs.clock import WAITING, Clock
 from archloom.threads import within_usable_cores
+from archloom.training.compilation import paused_while_compiling
 from archloom.training.device import keeping_freed_memory
 
-
-class _PauseWhileCompiling(numba.core.event.Listener):
-    def __init__(self, clock: Clock) -> None:
-        self._clock, self._pauses = clock, list[ExitStack]()  # one function's compilation can start another's
-
-    def on_start(self, event: object) -> None:
-        self._pauses.append(ExitStack())
-        self._pauses[-1].enter_context(self._clock.paused())
-
-    def on_end(self, event: object) -> None:
-        self._pauses.pop().close()
+_turn = threading.RLock()
 
 
 @contextmanager
 def working(clock: Clock) -> Iterator[None]:
-    """The caller's random numbers and gradient mode are theirs: neither is used, and both are left as they were."""
-    off_the_clock = numba.core.event.install_listener("numba:compile", _PauseWhileCompiling(clock))
+    """The caller's random numbers and torch settings are theirs: none is used, and all are left as they were."""
+    announce_once = cache(partial(say, "Compiling kernels (first use only)"))
     with (
+        _taking_turns(clock),
+        _torch_defaults(),
         torch.random.fork_rng(devices=[]),
-        torch.enable_grad(),
-        keeping_freed_memory(),
-        off_the_clock,
         within_usable_cores(),
+        keeping_freed_memory(),
+        paused_while_compiling(clock, announce_once),
     ):
         yield
+
+
+@contextmanager
+def _taking_turns(clock: Clock) -> Iterator[None]:
+    """One command at a time in a process, as threads share torch's random numbers and its exporter."""
+    if not _turn.acquire(blocking=False):
+        say("Waiting for the run in another thread to finish.")
+        with clock.paused(WAITING):
+            _turn.acquire()
+    try:
+        yield
+    finally:
+        _turn.release()
+
+
+@contextmanager
+def _torch_defaults() -> Iterator[None]:
+    """Float32 tensors on the CPU, with gradients and without autocast."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+            # A device's context slows every operation, so it is entered only to undo another's.
+            nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"),
+        ):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)

@@ -75,8 +75,7 @@ def deliver(finalists: Finalists) -> Result:
         candidates=list(journal.candidates),
         **outcome,
     )
-    write_report(result, ledger.folder)
-    result.write(ledger.folder.result)  # last: it marks the run as finished
+    result = ledger.finish(result, write_report)
     ledger.folder.hints.unlink(missing_ok=True)
     return result
 

@@ -22,6 +22,7 @@ _HUNGRY_EPOCHS, _SATURATING_EPOCHS = (
     15,
 )  # of fine-tuning, by an estimate of the speed that is about half the real one
 _TEACHING_SHARE = 0.16
+_FIRST_USE_SHARE = 1 / 3
 _AFTER_THE_RACE = 0.83  # about what the search and the winner share
 _FIELDS, _UNTIMED_FIELD = (8, 4, 2), 4
 _SHORTEST_HEAT, _FEWEST_HEAT_IMAGES = 1.5, {8: 2000, 4: 600, 2: 0}
@@ -38,6 +39,11 @@ class Plan:
     def seconds_left(self) -> float | None:
         limit = self.request.budget.seconds
         return None if limit is None else limit - self.clock.seconds
+
+    def make_up_for_first_use(self) -> None:
+        """Take the downloads, compilation and timings so far out of the time left, if the run can spare that."""
+        if (left := self.seconds_left) is not None:
+            self.clock.count_first_use(_FIRST_USE_SHARE * (left - _LEAST_SECONDS))
 
     def require(self, seconds: float, purpose: str, spare: float = _LEAST_SECONDS) -> None:
         """Refuse at once a time limit that cannot be kept."""

@@ -13,7 +13,7 @@ from archloom.errors import ArchloomError
 from archloom.interrupts import stopping_on_sigterm
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.request import GDAS_OVERRIDE, differences
-from archloom.progress import say
+from archloom.progress import breaking_silence, say
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Decided, Journal
 from archloom.runs.ledger import Ledger
@@ -47,6 +47,7 @@ def is_under_torchrun() -> bool:
 
 
 @stopping_on_sigterm()
+@breaking_silence()
 def run(read: Reader[Outcome_co], data: Data, folder: RunFolder, plan: Plan) -> Outcome_co:
     if not is_under_torchrun():
         return _minding_the_disk(read, data, folder, plan)
@@ -79,7 +80,7 @@ def _run(read: Reader[Outcome_co], data: Data, folder: RunFolder, plan: Plan) ->
             say(f"{folder.path} is already finished.")
             return subject.result(folder)
         say(f"Resuming {folder.path} after {earlier.seconds:.0f} s.")
-        plan.clock.add(earlier.seconds)
+        plan.clock.resume(earlier.seconds, earlier.uncounted_seconds)
     say("\n".join(subject.describe()))
 
     # Only now, so that a finished run and a mistake in the data are reported without the wait for torch.
@@ -90,6 +91,7 @@ def _run(read: Reader[Outcome_co], data: Data, folder: RunFolder, plan: Plan) ->
     with working(plan.clock), subject.set_up(folder, decided, earlier is None) as steps, folder.writing():
         if _earlier_journal(folder, identity) != earlier:
             raise ArchloomError(f"Another archloom has just worked in {folder.path}. Run the command again.")
+        plan.make_up_for_first_use()
         return steps(Ledger(folder, journal, plan.clock, decided))
 
 

@@ -17,6 +17,7 @@ from archloom.pipeline.estimates import shortest_run_seconds
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.portfolio import Portfolio
 from archloom.pipeline.request import Request
+from archloom.progress import breaking_silence
 from archloom.runs.data import DataSummary
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Decided
@@ -110,6 +111,7 @@ def set_up(
     return setup
 
 
+@breaking_silence()
 def check(dataset: Dataset, plan: Plan) -> Check:
     with working(plan.clock):
         setup = set_up(dataset, plan)

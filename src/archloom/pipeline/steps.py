@@ -54,6 +54,7 @@ def _find_and_train(finalists: Finalists, teaching: Teaching) -> None:
                 except MemoryExhaustedError:
                     say("Going on without the teacher, for which there is not enough memory.")
                     ledger.record(teacher=None)
+        setup.plan.make_up_for_first_use()
         with ledger.stage("training"):
             train_winner(finalists, hints)
 

@@ -21,7 +21,7 @@ from archloom.pipeline.conditions import working
 from archloom.pipeline.reading import describe_data
 from archloom.pipeline.request import HARDWARE, SweepRequest, differences
 from archloom.pipeline.run import is_under_torchrun
-from archloom.progress import say
+from archloom.progress import breaking_silence, say
 from archloom.runs.clock import Clock, Length
 from archloom.runs.folder import RunFolder
 from archloom.storage import Document, digest, write_bytes
@@ -128,6 +128,7 @@ def _looks(epochs: int) -> list[int]:
 
 
 @stopping_on_sigterm()
+@breaking_silence()
 def sweep(data: Data, graphs: Sequence[Graph], out: Path, request: SweepRequest, clock: Clock) -> list[dict[str, Any]]:
     folder, table, state_path = RunFolder(out), out / "results.csv", out / "work" / "sweep.json"
     if is_under_torchrun():

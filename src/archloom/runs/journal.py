@@ -33,6 +33,7 @@ class Journal(Document):
     data_sample: int | None = None  # see `DataSummary.sample`
     seconds: float = 0
     stage_seconds: dict[str, float] = {}  # noqa: RUF012  # pydantic copies defaults
+    uncounted_seconds: dict[str, float] = {}  # noqa: RUF012  # see `Clock.uncounted`
     decided: dict[str, Any] = {}  # noqa: RUF012  # see `Decided`
     searches: dict[str, dict[str, Any]] = {}  # noqa: RUF012  # the record of each method that has proposed
     candidates: tuple[Candidate, ...] = ()

@@ -120,6 +120,4 @@ def _deliver(setup: Setup, architecture: Recurrent, network: LanguageNetwork, tw
         search=search,
         notes=notes,
     )
-    write_report(result, folder)
-    result.write(folder.result)  # last: it marks the run as finished
-    return result
+    return ledger.finish(result, write_report)

@@ -1,7 +1,6 @@
 """The one training loop. What a batch and its loss are is left to the trainers of images and of text."""
 
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
 from contextlib import nullcontext
@@ -16,9 +15,10 @@ from archloom.errors import DivergedError
 from archloom.interrupts import holding_interrupt
 from archloom.nn.layers import batch_norms, trained_norms, trained_params
 from archloom.progress import progress_bar
-from archloom.runs.clock import Length
+from archloom.runs.clock import Clock, Length
 from archloom.runs.result import TrainingSummary
 from archloom.training.checkpoints import Checkpoint, Position
+from archloom.training.compilation import paused_while_compiling
 from archloom.training.device import computing_in, moved_precision, place, running_fast
 from archloom.training.optimiser import Optimiser, make_optimiser
 from archloom.training.recipes import Recipe
@@ -154,12 +154,17 @@ class _Course:
             team.sharing_gradients(self.network) if loop.ranks > 1 else nullcontext(),
             progress_bar(description) as update,
             holding_interrupt() as interrupted,
+            paused_while_compiling(clock := Clock()),  # the run's own is not to be had on a worker
         ):
             start_training_mode(self.network)
-            self._take_steps(checkpoint, update, interrupted)
+            self._take_steps(clock, checkpoint, update, interrupted)
 
     def _take_steps(
-        self, checkpoint: Checkpoint | None, update: Callable[[float, str], None], interrupted: Callable[[], bool]
+        self,
+        clock: Clock,
+        checkpoint: Checkpoint | None,
+        update: Callable[[float, str], None],
+        interrupted: Callable[[], bool],
     ) -> None:
         loop, position, epochs = self.loop, self.position, self.length.epochs
         steps = math.inf if epochs is None else math.ceil(epochs * len(loop.examples) / loop.batch_size / loop.ranks)
@@ -167,7 +172,7 @@ class _Course:
             steps = max(steps, round(position.step / position.progress))
         seconds = math.inf if self.length.seconds is None else self.length.seconds
         interval = min(checkpoint.interval_seconds, seconds / 3) if checkpoint else math.inf
-        started = saved = time.monotonic()
+        started = saved = clock.seconds
         earlier_progress, earlier_seconds = position.progress, position.seconds
         recent, detail, stops = list[Tensor](), "", 0.0
         while position.progress < 1 and seconds > 0 and not stops:
@@ -175,7 +180,7 @@ class _Course:
             _seed_dropout(loop.seed * 1_000_003 + loop.turn(position.step), loop.device)
             recent.append(self.advance(self.optimiser, position))
 
-            now = time.monotonic()
+            now = clock.seconds
             position.step += 1
             position.seconds = earlier_seconds + now - started
             by_time = earlier_progress + (1 - earlier_progress) * (now - started) / seconds

@@ -92,7 +92,7 @@ class BlockAssembly(Method):
                     checkpoint.journal_if_due()
 
             known = task.remember("assembly_scores", dict[str, float])
-            search = Search(space, score_all, task.seed, seconds, self.settings.passes, on_progress, known)
+            search = Search(space, score_all, task.seed, seconds, self.settings.passes, on_progress, known, task.clock)
             search.run(task.executor.width)
         ranked = search.ranked()
         parts = [route for route in ranked if not space.is_whole(route)]

@@ -1,7 +1,6 @@
 """The search: a survey of whole and truncated donors, then rounds of drawing, routing, scoring and learning."""
 
 import math
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, zip_longest
@@ -10,6 +9,7 @@ import numpy as np
 
 from archloom.methods.assemble.router import Router
 from archloom.methods.assemble.space import Route, Space
+from archloom.runs.clock import Clock
 from archloom.workers.executor import Map
 
 _SURVEY_SHARE, _LONGEST_SURVEY_SHARE, _SIZES_A_DONOR = 0.4, 0.8, 2
@@ -29,6 +29,7 @@ class Search:
         passes: int,
         on_progress: Callable[[float, str], None] = lambda fraction, detail: None,
         known: dict[str, float] | None = None,
+        clock: Clock | None = None,
     ) -> None:
         """`known` collects the scores. The search is seeded, so one that is given them again retraces its steps."""
         self._known = {} if known is None else known
@@ -36,7 +37,8 @@ class Search:
         self.router = Router(space)
         self.scores: dict[Route, float] = {}
         self.passes = 0
-        self._started = time.monotonic()
+        self._clock = clock or Clock()
+        self._started = self._clock.seconds
         self._seconds = seconds
         self._most_passes = passes
         self._on_progress = on_progress
@@ -45,7 +47,7 @@ class Search:
     def spent(self) -> float:
         if self._seconds is None:
             return self.passes / self._most_passes
-        return (time.monotonic() - self._started) / self._seconds
+        return (self._clock.seconds - self._started) / self._seconds
 
     def run(self, workers: int = 1) -> None:
         """A search that is sized by work takes the same way with any number of workers."""
