@@ -7,7 +7,8 @@ from torch import nn
 
 from archloom import ArchloomError, Budget
 from archloom.cost.budget import Cost
-from archloom.cost.measure import count_network, time_units
+from archloom.cost.measure import count_network
+from archloom.cost.units import UnitTimer
 
 
 @pytest.mark.parametrize(
@@ -57,5 +58,5 @@ def test_attention_is_counted():
 
 def test_time_goes_to_the_unit_that_does_the_work():
     heavy = nn.Sequential(nn.Conv2d(8, 256, 5, padding=2), nn.ReLU(), nn.Conv2d(256, 8, 5, padding=2))
-    first, middle, last = time_units([nn.Conv2d(3, 8, 1), heavy, nn.Conv2d(8, 8, 1)], 48)
+    first, middle, last = UnitTimer().time([nn.Conv2d(3, 8, 1), heavy, nn.Conv2d(8, 8, 1)], 48)
     assert middle > 5 * (first + last) > 0

@@ -1,16 +1,9 @@
 """What a module costs, measured on the module itself."""
 
-import json
-import re
-import statistics
-import tempfile
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -18,8 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from archloom.cost.budget import Cost
 from archloom.exports.onnx import to_onnx
-from archloom.inference.session import measure_latency, open_session, relative_latency, time_calls
-from archloom.storage import FORMAT, cache_folder, write_bytes
+from archloom.inference.session import measure_latency
 
 # In training, writing and rereading one activation takes about as long as this many multiply-accumulates.
 MACS_PER_ACTIVATION = 50
@@ -64,44 +56,3 @@ def measure_cost(network: nn.Module, size: int, timed: bool = True) -> Cost:
     counts = count_network(network, size)
     latency_ms = measure_latency(to_onnx(network, size), rounds=5) if timed else None
     return Cost(counts.params, counts.macs, latency_ms, counts.work)
-
-
-def tables_folder() -> Path:
-    return cache_folder(f"units-{FORMAT}")
-
-
-def yardstick_ms() -> float:
-    """A machine's speed drifts, so stored timings are relative to one small network that is timed beside them."""
-    return measure_latency(_yardstick())
-
-
-def _yardstick() -> bytes:
-    path = tables_folder() / "yardstick.onnx"
-    if not path.exists():
-        with torch.random.fork_rng(devices=[]):
-            write_bytes(path, to_onnx(timm.create_model("mobilenetv3_small_100", num_classes=10), 96))
-    return path.read_bytes()
-
-
-def time_units(units: Sequence[nn.Module], size: int) -> list[float]:
-    """Each unit's time within the exported chain, as a multiple of the yardstick's.
-
-    A unit timed alone would have its weights in cache and pay for layout changes that the chain avoids. So the
-    runtime's profiler gives the shares, and a plain timing gives the total.
-    """
-    model = to_onnx(nn.Sequential(OrderedDict((f"unit_{index}", unit) for index, unit in enumerate(units))), size)
-    with tempfile.TemporaryDirectory() as folder:
-        session = open_session(model, profile_prefix=f"{folder}/profile")
-        time_calls(session, 0.02)
-        events = json.loads(Path(session.end_profiling()).read_bytes())
-    durations = defaultdict(list)
-    for event in events:
-        if event.get("cat") == "Node":
-            durations[event["name"]].append(event["dur"])
-    shares, current = [0.0] * len(units), 0
-    for node, microseconds in durations.items():
-        if named := re.search(r"/unit_(\d+)/", node):  # nodes that the runtime added stay with the unit before
-            current = int(named[1])
-        shares[current] += statistics.median(microseconds)
-    total = relative_latency(model, _yardstick(), rounds=4)
-    return [total * share / sum(shares) for share in shares]

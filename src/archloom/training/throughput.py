@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import timm
 import torch
 
+from archloom.cost.machine import settled
 from archloom.cost.measure import count_network
 from archloom.data.batches import CROPS, FLIPS
 from archloom.data.images import ImageSet
@@ -15,7 +16,7 @@ from archloom.training.recipes import FINE_TUNING
 from archloom.training.trainer import Trainer
 
 _REFERENCE = "mobilenetv3_small_100"
-_FORWARD_SHARE = 0.4
+_FORWARD_SHARE, _NOISE = 0.4, 0.15
 _UNDERSTATED = {torch.bfloat16: 1.3}  # it gains so much more in most networks than in the small reference
 
 
@@ -59,6 +60,7 @@ def measure_throughput(images: ImageSet, device: torch.device, precisions: list[
                 started = time.perf_counter()
                 float(trainer.step(network, optimiser, pixels, labels))
                 times.append(time.perf_counter() - started)
-            speeds[precision] = work * len(labels) / min(times)
+            name = f"training-{device.type}-{torch.get_num_threads()}-{str(precision).removeprefix('torch.')}"
+            speeds[precision] = settled(name, work * len(labels) / min(times), _NOISE)
     best = max(speeds, key=lambda precision: speeds[precision] * _UNDERSTATED.get(precision, 1))
     return Throughput(best, speeds[best])

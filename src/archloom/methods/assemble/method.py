@@ -9,7 +9,7 @@ from torch import nn
 
 from archloom.cost.budget import Cost
 from archloom.cost.choices import WORK
-from archloom.cost.measure import yardstick_ms
+from archloom.cost.units import yardstick_ms
 from archloom.errors import ArchloomError
 from archloom.methods.assemble.scorer import Scorer
 from archloom.methods.assemble.search import Search, largest_whole, survey_order

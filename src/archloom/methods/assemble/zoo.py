@@ -1,22 +1,21 @@
 """The donors of a search, and what each of their units costs on this machine."""
 
-import os
-import platform
 from collections.abc import Iterable
+from functools import cache
 
-import onnxruntime
-import timm
 import torch
 from torch import nn
 
-from archloom.cost.measure import Counts, count_layer, tables_folder, time_units
+from archloom.cost.machine import timings_file
+from archloom.cost.measure import Counts, count_layer
+from archloom.cost.units import UnitTimer
 from archloom.errors import ArchloomError
 from archloom.methods.contract import Task
 from archloom.networks.donors import Donor, UnreachableWeightsError, load_donor
 from archloom.networks.stitch import Shape
 from archloom.nn.layers import Normalise
-from archloom.progress import progress_bar, say
-from archloom.storage import Document, Value, digest
+from archloom.progress import say
+from archloom.storage import Document, Value
 
 # Each donor joins the default zoo once the budget allows this many MACs; below that, only its first units would fit.
 DEFAULT_ZOO = {
@@ -69,26 +68,26 @@ def load_zoo(names: Iterable[str] | None, task: Task) -> dict[str, Donor]:
 
 
 def unit_tables(donor: Donor, sizes: list[int], task: Task) -> dict[int, UnitTable]:
-    """Measured on first use, off the clock, and kept."""
-    timed = task.budget.latency_ms is not None
-    machine = (platform.node(), platform.machine(), os.cpu_count(), onnxruntime.__version__, timm.__version__)
-    path = tables_folder() / f"{donor.record.model}-{digest(repr(machine).encode())}.json"
+    """Measured on first use, and kept for this kind of machine."""
+    timed, path = task.budget.latency_ms is not None, timings_file(donor.record.model)
     tables = stored.by_size if (stored := _StoredTables.cached(path)) else {}
     missing = [size for size in sizes if size not in tables or (timed and tables[size].latency is None)]
     if missing:
-        with task.clock.paused(), progress_bar(f"Measuring {donor.record.model} (first use only)") as update:
-            for done, size in enumerate(missing):
-                update(done / len(missing))
-                tables[size] = _measure(donor, size, timed)
+        say(f"Measuring {donor.record.model} (first use only)")
+        with task.clock.paused("measuring pretrained blocks"):
+            tables |= _measure(donor, missing, UnitTimer() if timed else None)
             _StoredTables(by_size=tables).write(path)
     return {size: tables[size] for size in sizes}
 
 
-def _measure(donor: Donor, size: int, timed: bool) -> UnitTable:
-    chain, features, counts = donor.chain(size), torch.zeros(1, 3, size, size), []
-    for unit in chain.units:
-        unit_counts, features = count_layer(unit, features)
-        counts.append(unit_counts)
-    stem = nn.Sequential(Normalise(donor.record.mean, donor.record.std), chain.units[0])
-    latency = time_units([stem, *chain.units[1:]], size) if timed else None
-    return UnitTable(shapes=chain.shapes, counts=counts, latency=latency)
+def _measure(donor: Donor, sizes: list[int], timer: UnitTimer | None) -> dict[int, UnitTable]:
+    tables, normalise = {}, Normalise(donor.record.mean, donor.record.std)
+    stem = cache(lambda first: nn.Sequential(normalise, first))  # the timer knows a chain by its modules
+    for size in sizes:
+        chain, features, counts = donor.chain(size), torch.zeros(1, 3, size, size), []
+        for unit in chain.units:
+            unit_counts, features = count_layer(unit, features)
+            counts.append(unit_counts)
+        latency = timer.time([stem(chain.units[0]), *chain.units[1:]], size) if timer else None
+        tables[size] = UnitTable(shapes=chain.shapes, counts=counts, latency=latency)
+    return tables
