@@ -177,7 +177,11 @@ def export(
         folder
     )  # refuses a run that is missing or unfinished, without the wait for torch
     if is_recurrent(folder.architecture):
-        raise ArchloomError(f"A language model has one export, which the run has written: {load(run).onnx_path}")
+        if format != "onnx" or int8 or candidate is not None:
+            raise ArchloomError("A language model has one export, in ONNX. Leave out --format, --int8 and --candidate.")
+        from archloom.text.export import export_run
+
+        return export_run(folder, None if out is None else Path(out))
     from archloom.pipeline import exporting
 
     return exporting.export(folder, format, int8, candidate, None if out is None else Path(out), data, space)

@@ -1,6 +1,7 @@
 """`archloom export`: further files from a finished run."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,17 @@ from archloom.inference.session import measure_latency
 from archloom.networks.custom import UserSpace
 from archloom.networks.families import as_architecture, build_network
 from archloom.networks.weights import load_weights
+from archloom.pipeline.conditions import working
 from archloom.pipeline.delivery import score_test_images
+from archloom.pipeline.restoring import restore_onnx
+from archloom.runs.clock import Clock
 from archloom.runs.data import Split
 from archloom.runs.folder import RunFolder
 from archloom.runs.result import Candidate, Result, heat_name
 from archloom.storage import Value, write_bytes
 from archloom.training.evaluation import sharpen
 
+NOT_TRAINED = "This run was searched, not trained. Train it first: archloom train RUN DATA --out NEW"
 _CALIBRATION_IMAGES, _BATCH = 256, 16
 _WORTHWHILE_LATENCY, _MOST_ACCURACY_LOST, _MOST_ANSWERS_CHANGED = 0.9, 0.005, 0.02
 
@@ -49,6 +54,7 @@ class Export(Value):
     int8: Int8 | None = None
 
 
+@working(Clock())
 def export(
     folder: RunFolder,
     format: str,
@@ -62,17 +68,17 @@ def export(
     chosen = _trained(result, result.winner if candidate is None else candidate)
     is_winner, described = chosen.id == result.winner, describing(result.classes, chosen.size, result.data.white)
     stem = "model" if is_winner else f"candidate-{chosen.id}"
-    path = _free_path(folder, out, f"{stem}{'-int8' * int8}.{format}")
+    path = free_path(folder, out, f"{stem}{'-int8' * int8}.{format}")
     comparison = None
     if format == "pt2":
         from archloom.exports.portable import to_pt2
 
         content = to_pt2(_network(folder, result, chosen, space), chosen.size, described)
     elif is_winner:
+        restore_onnx(folder, result, Predictor, partial(export_weights, folder, result, chosen, space))
         content = folder.onnx.read_bytes()
     else:
-        network = _network(folder, result, chosen, space)
-        content = export_classifier(network, result.classes, example_images(chosen.size), result.data.white)
+        content = export_weights(folder, result, chosen, space)
         content = with_metadata(content, latency_ms=measure_latency(content))
     if int8:
         content, comparison = _to_int8(content, _same_data(folder, result, data))
@@ -82,16 +88,22 @@ def export(
     return Export(path=path, description=chosen.description, architecture=architecture, int8=comparison)
 
 
+def export_weights(folder: RunFolder, result: Result, candidate: Candidate, space: UserSpace | None) -> bytes:
+    """The ONNX file of a trained candidate, from the weights that the run keeps."""
+    network = _network(folder, result, candidate, space)
+    return export_classifier(network, result.classes, example_images(candidate.size), result.data.white)
+
+
 def _trained(result: Result, number: int) -> Candidate:
     if result.test is None:
-        raise ArchloomError("This run was searched, not trained. Train it first: archloom train RUN DATA --out NEW")
+        raise ArchloomError(NOT_TRAINED)
     trained = {each.id: each for each in result.candidates if each.race or each.id == result.winner}
     if number not in trained:
         raise ArchloomError(f"Candidate {number} was not trained. These were: {', '.join(map(str, trained))}.")
     return trained[number]
 
 
-def _free_path(folder: RunFolder, out: Path | None, name: str) -> Path:
+def free_path(folder: RunFolder, out: Path | None, name: str) -> Path:
     if out is None:
         return folder.path / name
     path = out / name if out.is_dir() or not out.suffix else out

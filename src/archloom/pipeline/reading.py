@@ -10,6 +10,7 @@ from archloom.data.dataset import Dataset, Reading, read_dataset
 from archloom.data.sources import Data
 from archloom.data.store import PixelStore
 from archloom.pipeline.plan import Plan
+from archloom.pipeline.restoring import restore_onnx
 from archloom.runs.data import DataSummary, Split
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Decided, Journal
@@ -55,6 +56,16 @@ class Images:
     @staticmethod
     def result(folder: RunFolder) -> Result:
         return folder.read_result(Result)
+
+    def restore_model(self, folder: RunFolder) -> None:
+        from archloom.inference.predictor import Predictor
+
+        def export() -> bytes:
+            from archloom.pipeline.exporting import export_weights
+
+            return export_weights(folder, result, result.candidates[result.winner], self._plan.own_space)
+
+        restore_onnx(folder, result := Images.result(folder), Predictor, export)
 
     @staticmethod
     def report(folder: RunFolder) -> Path:

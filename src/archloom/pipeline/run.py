@@ -33,6 +33,9 @@ class Subject(Protocol[Outcome_co]):
     def result(self, folder: RunFolder) -> Outcome_co:
         """Of a finished run."""
 
+    def restore_model(self, folder: RunFolder) -> None:
+        """Write a finished run's model.onnx again if it is missing or damaged."""
+
     def set_up(
         self, folder: RunFolder, decided: Decided, is_new: bool
     ) -> AbstractContextManager[Callable[[Ledger], Outcome_co]]:
@@ -77,6 +80,7 @@ def _run(read: Reader[Outcome_co], data: Data, folder: RunFolder, plan: Plan) ->
         if earlier.data_digest != subject.digest:
             raise ArchloomError(f"{folder.path} holds a run on other data than this. Give a new --out.")
         if folder.result.exists():
+            subject.restore_model(folder)
             say(f"{folder.path} is already finished.")
             return subject.result(folder)
         say(f"Resuming {folder.path} after {earlier.seconds:.0f} s.")

@@ -26,6 +26,8 @@ class StoredModel:
             raise ArchloomError(self._why_missing(path))
 
     def _why_missing(self, path: Path) -> str:
+        if self._run and self._run.weights.exists():
+            return f"{path} has no model.onnx. To write it again from the weights: archloom export {path}"
         if self._run and self._run.result.exists():
             return f"{path} has no model.onnx. After --search-only, use: archloom train {self._run.architecture} DATA"
         return f"There is no model at {path}. Give a run folder or an .onnx file."

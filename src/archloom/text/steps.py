@@ -1,5 +1,6 @@
 """The steps of a run on text: search, train, export, test."""
 
+import json
 import math
 from dataclasses import replace
 from functools import partial
@@ -100,7 +101,7 @@ def _deliver(setup: Setup, architecture: Recurrent, network: LanguageNetwork, tw
         validation, test = map(TextPredictor(model).perplexity, (corpus.validation, corpus.test))
         if not math.isfinite(validation + test):
             raise DivergedError("The state overflows on the held-out text. Try a new run with another --seed.")
-        write_tensors(folder.weights, network.state_dict())
+        write_tensors(folder.weights, network.state_dict(), words=json.dumps(corpus.words))
         write_bytes(folder.onnx, with_metadata(model, latency_ms=cost.latency_ms))
     architecture.write(folder.architecture)
     search = dict(ledger.journal.searches.get(METHOD, {}))

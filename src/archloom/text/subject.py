@@ -8,6 +8,7 @@ from pathlib import Path
 from archloom.data.sources import Data
 from archloom.errors import ArchloomError
 from archloom.pipeline.plan import Plan
+from archloom.pipeline.restoring import restore_onnx
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Decided, Journal
 from archloom.runs.ledger import Ledger
@@ -52,6 +53,16 @@ class Text:
     @staticmethod
     def result(folder: RunFolder) -> TextResult:
         return folder.read_result(TextResult)
+
+    def restore_model(self, folder: RunFolder) -> None:
+        from archloom.text.predictor import TextPredictor
+
+        def export() -> bytes:
+            from archloom.text.export import export_weights
+
+            return export_weights(folder, self._corpus.words)
+
+        restore_onnx(folder, Text.result(folder), TextPredictor, export)
 
     @staticmethod
     def report(folder: RunFolder) -> Path:
