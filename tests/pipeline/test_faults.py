@@ -49,6 +49,14 @@ for writes in lives:
     print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
 
+# A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
+AS_FROM_A_TERMINAL = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+import archloom.__main__
+"""
+
 
 def weights(run):
     return load_file(run / "model.safetensors")
@@ -95,7 +103,7 @@ def test_an_interrupted_assembly_search_keeps_its_scores(stripes, quick, finishe
 
 
 def test_ctrl_c_leaves_the_best_model_so_far_and_says_how_to_go_on(stripes, zoo, tmp_path):
-    command = [sys.executable, "-m", "archloom", "train", zoo[1], stripes, "--out", tmp_path, "--size", "32"]
+    command = [sys.executable, "-c", AS_FROM_A_TERMINAL, "train", zoo[1], stripes, "--out", tmp_path, "--size", "32"]
     with subprocess.Popen([*command, "--epochs", "100000"], stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("Augmentation"))
         time.sleep(3)

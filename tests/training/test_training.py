@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 from archloom.data.batches import CROPS, FLIPS, make_batch
 from archloom.errors import DivergedError
+from archloom.interrupts import handling
 from archloom.runs.clock import Length
 from archloom.training import loop
 from archloom.training.checkpoints import Checkpoint
@@ -61,7 +62,7 @@ def test_an_interrupted_training_ends_as_an_unbroken_one(tmp_path):
     trainer, steps = Trainer(STRIPES, FROM_SCRATCH, FLIPS + CROPS), itertools.count()
     trainer.train(unbroken, 32, Length(epochs=3))
     broken.register_forward_hook(lambda *_: signal.raise_signal(signal.SIGINT) if next(steps) == 4 else None)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt), handling(signal.SIGINT, signal.default_int_handler):
         trainer.train(broken, 32, Length(epochs=3), Checkpoint(tmp_path / "state"))
     assert (tmp_path / "state").exists()
     trainer.train(resumed, 32, Length(epochs=3), Checkpoint(tmp_path / "state"))

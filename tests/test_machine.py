@@ -1,0 +1,374 @@
+"""First use, the clock, signals, and whatever state the caller's process is in."""
+
+import json
+import platform
+import shutil
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import numba
+import numpy as np
+import pytest
+import timm
+import torch
+from pydantic import ValidationError
+from safetensors.torch import load_file
+from torch import nn
+from torch.testing import assert_close
+
+import archloom
+from archloom import ArchloomError, Budget, progress
+from archloom.cli.app import main
+from archloom.cost import units
+from archloom.exports.onnx import to_onnx
+from archloom.inference.session import open_session
+from archloom.interrupts import stopping_on_sigterm
+from archloom.methods.assemble import zoo as zoo_module
+from archloom.networks.donors import load_donor
+from archloom.nn.acceleration import accelerated
+from archloom.pipeline.conditions import working
+from archloom.pipeline.plan import Plan
+from archloom.pipeline.request import make_request
+from archloom.runs.clock import WAITING, Clock, Length
+from archloom.runs.folder import RunFolder
+from archloom.runs.journal import Decided, Journal
+from archloom.runs.ledger import Ledger
+from archloom.runs.result import Result
+from archloom.topology.generators import generate
+from archloom.training import loop
+from archloom.training.recipes import FROM_SCRATCH
+from archloom.training.trainer import Trainer
+from tests.making import image_set, striped_images, task_for, write_text
+
+FIXTURES = Path(__file__).parent / "fixtures"
+STRIPES = image_set(striped_images(8))
+TINY_TEXT_MODEL = {"epochs": 1, "gdas": {"width": 8}}
+
+
+@pytest.fixture
+def now(monkeypatch):
+    """The time that every clock reads, which moves only when the test moves it."""
+    time = SimpleNamespace(seconds=0.0, monotonic=lambda: time.seconds)
+    monkeypatch.setattr("archloom.runs.clock.time", time)
+    return time
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ARCHLOOM_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def usual_signals():
+    """A test runner may have been started with a signal ignored."""
+    earlier = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    yield
+    assert signal.signal(signal.SIGTERM, earlier) is signal.SIG_DFL
+
+
+def recording(monkeypatch, owner, name):
+    original, calls = getattr(owner, name), []
+    monkeypatch.setattr(owner, name, lambda *arguments: calls.append(arguments) or original(*arguments))
+    return calls
+
+
+@pytest.mark.usefixtures("empty_cache")
+def test_timings_follow_the_processor_and_not_the_host_name(zoo, monkeypatch):
+    donor, task, calls = load_donor(zoo[1]), task_for(STRIPES), recording(monkeypatch, zoo_module, "_measure")
+    processor = dict(torch.cpu.get_capabilities())
+    for host, changes, measurements in [
+        ("a", {}, 1),
+        ("b", {"num_logical_cores": 999}, 1),
+        ("b", {"cpu_name": "Z"}, 2),
+    ]:
+        monkeypatch.setattr(platform, "node", lambda host=host: host)
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda changes=changes: processor | changes)
+        zoo_module.unit_tables(donor, [32], task)
+        assert len(calls) == measurements
+
+
+@pytest.mark.parametrize(("extra", "exports"), [(nn.Identity(), 1), (nn.AdaptiveAvgPool2d(2), 2)])
+def test_a_chain_is_exported_once_unless_its_graph_depends_on_the_size(monkeypatch, extra, exports):
+    chain = [nn.Conv2d(3, 4, 3, 2), nn.Sequential(nn.Conv2d(4, 4, 2), extra, nn.AdaptiveAvgPool2d(1))]
+    timer, images = units.UnitTimer(), np.random.default_rng(0).random((1, 3, 36, 36), np.float32)
+    exported, timed = recording(monkeypatch, units, "to_onnx"), []
+    monkeypatch.setattr(units, "open_session", lambda model, **more: timed.append(model) or open_session(model, **more))
+    timer.time(chain, 20)
+    timer.time(chain, 36)
+    assert len(exported) == exports
+    reused, fresh = (open_session(each) for each in (timed[1], to_onnx(nn.Sequential(*chain), 36)))
+    assert_close(reused.run(None, {"images": images}), fresh.run(None, {"images": images}))
+
+
+@pytest.mark.usefixtures("empty_cache")
+def test_noise_in_the_machine_s_speed_does_not_change_what_fits(monkeypatch):
+    monkeypatch.setattr(units, "_yardstick", bytes)
+    monkeypatch.setattr(units, "measure_latency", Mock(side_effect=[1.0, 0.93, 1.06, 2.0, 1.0]))
+    assert [units.yardstick_ms() for _ in range(5)] == [1.0, 1.0, 1.0, 2.0, 1.0]
+
+
+@pytest.mark.parametrize(("limit", "left"), [(40, 35), (600, 565)])
+def test_first_use_counts_if_the_run_can_spare_it_and_is_reported_either_way(now, tmp_path, limit, left):
+    plan, folder = Plan(make_request(Budget(time=f"{limit}s"), None, {}), Clock()), RunFolder(tmp_path)
+    now.seconds += 5
+    with plan.clock.paused("downloading"):
+        now.seconds += 10
+        with plan.clock.paused("compiling"):
+            now.seconds += 20
+    plan.make_up_for_first_use()
+    assert plan.seconds_left == left
+
+    def write_report(*_):
+        now.seconds += 2
+
+    with folder.writing():
+        ledger = Ledger(folder, Journal(request=plan.request.identity(), data_digest=""), plan.clock, Decided())
+        ledger.finish(Result.read(FIXTURES / "run-format-1/result.json"), write_report)
+    result = Result.read(folder.result)
+    assert result.seconds == sum(result.stage_seconds.values()) == 37
+    assert any("30 s downloading" in note for note in result.notes) == (limit == 40)
+
+
+def test_compilation_does_not_advance_the_learning_rate(now, monkeypatch):
+    def take_a_second(_, share):
+        rates.append(share)
+        now.seconds += 1
+        if len(rates) == 2:
+            with numba.core.event.trigger_event("numba:compile"):
+                now.seconds += 100
+
+    rates = []
+    monkeypatch.setattr(loop.Optimiser, "set_learning_rate", take_a_second)
+    Trainer(STRIPES, FROM_SCRATCH).train(timm.create_model("test_resnet", num_classes=3), 32, Length(seconds=10))
+    assert rates == pytest.approx([FROM_SCRATCH.schedule(second / 10) for second in range(10)])
+
+
+def test_a_log_hears_from_work_that_says_nothing(monkeypatch):
+    heard = threading.Event()
+    monkeypatch.setattr(progress, "_LONGEST_SILENCE_SECONDS", 0.01)
+    monkeypatch.setattr(sys, "stderr", SimpleNamespace(write=lambda text: "Still" in text and heard.set(), flush=list))
+    with progress.breaking_silence():
+        assert heard.wait(60)
+
+
+def terminate_at_step(monkeypatch, step):
+    original, steps = loop.Optimiser.set_learning_rate, []
+
+    def set_learning_rate(*arguments):
+        if steps.append(None) or len(steps) == step:
+            assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL  # which would end the tests
+            signal.raise_signal(signal.SIGTERM)
+        original(*arguments)
+
+    monkeypatch.setattr(loop.Optimiser, "set_learning_rate", set_learning_rate)
+
+
+@pytest.mark.usefixtures("usual_signals")
+def test_sigterm_ends_the_command_with_a_model_and_status_143(stripes, zoo, tmp_path, monkeypatch, capsys):
+    terminate_at_step(monkeypatch, 5)
+    arguments = ["train", zoo[1], stripes, "--out", tmp_path, "--size", 32, "--epochs", 1000]
+    monkeypatch.setattr(sys, "argv", ["archloom", *map(str, arguments)])
+    with pytest.raises(SystemExit, match="143"):
+        main()
+    assert "The same command resumes" in capsys.readouterr().err
+    assert archloom.load(tmp_path).classes == ["across", "down", "slanted"]
+
+
+@pytest.mark.usefixtures("usual_signals")
+@pytest.mark.parametrize("job", ["text", "sweep"])
+def test_sigterm_leaves_a_checkpoint_in_other_jobs(stripes, tmp_path, monkeypatch, capsys, job):
+    terminate_at_step(monkeypatch, 2)
+    with pytest.raises(SystemExit, match="143"):  # noqa: PT012
+        if job == "text":
+            archloom.train("lstm", write_text(tmp_path / "text.txt"), out=tmp_path / "run", **TINY_TEXT_MODEL)
+        else:
+            graphs = [generate("ws-flex", 8, 3, 0.3)]
+            archloom.graphs.sweep(stripes, graphs=graphs, out=tmp_path / "run", epochs=9, width=0.125, size=8)
+    assert "The same command resumes" in capsys.readouterr().err
+    assert list(tmp_path.glob("run/work/checkpoint-*"))
+
+
+@pytest.mark.usefixtures("usual_signals")
+def test_a_repeated_sigterm_lets_the_saving_finish():
+    saved = []
+    with pytest.raises(SystemExit, match="143"), stopping_on_sigterm():  # noqa: PT012
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except KeyboardInterrupt:
+            signal.raise_signal(signal.SIGTERM)
+            saved.append("model")
+    assert saved == ["model"]
+
+
+def test_a_program_s_own_sigterm_handler_stays():
+    calls = []
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: calls.append(number))
+    with stopping_on_sigterm():
+        signal.raise_signal(signal.SIGTERM)
+    signal.signal(signal.SIGTERM, earlier)
+    assert calls == [signal.SIGTERM]
+
+
+@contextmanager
+def default(setter, value, usual):
+    setter(value)
+    try:
+        yield
+    finally:
+        setter(usual)
+
+
+@pytest.fixture(scope="module")
+def train(stripes, zoo):
+    def weights(out):
+        archloom.train(zoo[1], stripes, out=out, size=32, epochs=1)
+        return load_file(out / "model.safetensors")
+
+    return weights
+
+
+@pytest.fixture(scope="module")
+def usual_weights(train, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("usual"))
+
+
+@pytest.mark.parametrize(
+    "states",
+    [
+        lambda: [torch.inference_mode(), torch.autocast("cpu"), torch.device("meta")],
+        lambda: [
+            default(torch.set_default_dtype, torch.float64, torch.float32),
+            default(torch.set_default_device, "meta", None),
+        ],
+    ],
+)
+def test_the_caller_s_torch_settings_change_nothing_and_are_kept(train, usual_weights, tmp_path, states):
+    def settings():
+        modes = torch.is_inference_mode_enabled(), torch.is_autocast_enabled("cpu")
+        return torch.zeros(1).dtype, torch.zeros(1).device, modes
+
+    with ExitStack() as stack:
+        for state in states():
+            stack.enter_context(state)
+        before = settings()
+        train(tmp_path)
+        assert settings() == before
+    assert_close(load_file(tmp_path / "model.safetensors"), usual_weights, rtol=0, atol=0)
+
+
+def test_runs_in_two_threads_end_as_they_would_alone(train, usual_weights, tmp_path):
+    with ThreadPoolExecutor(2) as pool:
+        for weights in pool.map(train, [tmp_path / "a", tmp_path / "b"]):
+            assert_close(weights, usual_weights, rtol=0, atol=0)
+
+
+def test_the_wait_for_another_thread_is_off_the_clock(now):
+    waiting = threading.Event()
+
+    class Telling(Clock):
+        @contextmanager
+        def paused(self, cause):
+            with super().paused(cause):
+                waiting.set()
+                yield
+
+    clock = Telling()
+    with ThreadPoolExecutor(1) as pool, working(Clock()):
+        pool.submit(working(clock)(list))
+        assert waiting.wait(60)
+        now.seconds += 50
+    clock.count_first_use(1000)
+    assert (clock.seconds, clock.uncounted) == (0, {WAITING: 50})
+
+
+@pytest.mark.parametrize(
+    ("space", "usual", "spelled_out", "differs"),
+    [
+        ("nb201", {"preset": "paper"}, {"gradient": "selected"}, True),
+        ("darts", {"preset": "paper"}, {"gradient": "selected"}, False),  # which that preset has anyway
+        ("darts", {"preset": "paper"}, {"warm_up": 0.15}, True),
+        ("nb201", {}, {"gradient": "selected"}, False),
+        ("recurrent", {"preset": "paper"}, {"temperature": [10, 0.1]}, True),
+        ("recurrent", {}, {"search_recipe": "supernet"}, True),
+    ],
+)
+def test_a_default_that_is_spelled_out_makes_another_run_only_if_it_changes_it(space, usual, spelled_out, differs):
+    first, second = (make_request(None, None, {"space": space, "gdas": each}) for each in (usual, usual | spelled_out))
+    assert (first.identity() != second.identity()) == differs
+
+
+def test_a_run_is_known_by_its_overrides_unless_it_is_too_old_to_have_recorded_them(tmp_path):
+    def run(**more):
+        return archloom.train("lstm", text, out=tmp_path / "run", epochs=1, gdas={"width": 8, "preset": "paper"} | more)
+
+    text, journal = write_text(tmp_path / "text.txt"), tmp_path / "run/work/journal.json"
+    result = run(warm_up=0.15)
+    with pytest.raises(ArchloomError, match="another gdas setting"):
+        run()
+    stored = json.loads(journal.read_text())
+    del stored["request"]["gdas setting"]
+    journal.write_text(json.dumps(stored))
+    assert run(warm_up=0.15) == result
+
+
+@pytest.mark.parametrize("change", [{"finalist": (1,)}, {"rounds": "many"}])
+def test_a_replaced_field_is_validated(change):
+    with pytest.raises(ValidationError):
+        Journal(request={}, data_digest="").replace(**change)
+
+
+def tear(file):
+    file.write_bytes(file.read_bytes()[:-40])
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, tear])
+def test_a_lost_model_file_is_written_again(finished_run, stripes, quick, tmp_path, damage):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    damage(run / "model.onnx")
+    archloom.search(stripes, out=run, budget=Budget(params="60k"), **quick)
+    assert archloom.predict(run, stripes / "down") == archloom.predict(finished_run, stripes / "down")
+    damage(run / "model.onnx")
+    copy = archloom.export(run, out=tmp_path / "copy.onnx").path
+    assert archloom.predict(copy, stripes / "down") == archloom.predict(finished_run, stripes / "down")
+    damage(run / "model.onnx")
+    damage(run / "model.safetensors")
+    with pytest.raises(ArchloomError, match="both missing or damaged"):
+        archloom.export(run)
+
+
+def test_a_lost_language_model_file_is_written_again(tmp_path):
+    text, run = write_text(tmp_path / "text.txt"), tmp_path / "run"
+    perplexity = archloom.train("lstm", text, out=run, **TINY_TEXT_MODEL).test_perplexity
+    (run / "model.onnx").unlink()
+    with pytest.raises(ArchloomError, match="archloom export"):
+        archloom.load(run)
+    archloom.train("lstm", text, out=run, **TINY_TEXT_MODEL)
+    assert archloom.evaluate(run, text).perplexity == perplexity
+    tear(run / "model.onnx")
+    assert archloom.export(run, out=tmp_path / "copy.onnx").path.read_bytes() == (run / "model.onnx").read_bytes()
+    assert archloom.evaluate(run, text).perplexity == perplexity
+
+
+def test_an_old_language_model_without_its_file_says_where_the_vocabulary_comes_from(tmp_path):
+    run = shutil.copytree(FIXTURES / "recurrent-format-1", tmp_path / "run")
+    tear(run / "model.onnx")
+    with pytest.raises(ArchloomError, match="Repeat the run's command"):
+        archloom.export(run)
+
+
+@pytest.mark.parametrize("includes_padding", [False, True])
+def test_off_the_cpu_a_padded_average_is_never_taken_with_channels_last(monkeypatch, includes_padding):
+    pool, calls = (
+        nn.AvgPool2d(3, 1, 1, count_include_pad=includes_padding),
+        recording(monkeypatch, nn.AvgPool2d, "forward"),
+    )
+    with accelerated(pool):
+        output = pool(torch.empty(2, 16, 8, 8, device="meta", memory_format=torch.channels_last))
+    assert calls[0][1].is_contiguous()
+    assert output.is_contiguous(memory_format=torch.channels_last)
