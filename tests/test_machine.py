@@ -262,6 +262,15 @@ def test_the_caller_s_torch_settings_change_nothing_and_are_kept(train, usual_we
     assert_close(load_file(tmp_path / "model.safetensors"), usual_weights, rtol=0, atol=0)
 
 
+def test_a_space_that_was_made_in_float64_is_searched_and_loaded(stripes, tmp_path):
+    with default(torch.set_default_dtype, torch.float64, torch.float32):
+        first = archloom.nn.Choice("first", {"narrow": nn.Conv2d(3, 4, 1), "wide": nn.Conv2d(3, 4, 3, padding=1)})
+        space = nn.Sequential(first, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3))
+        archloom.search(stripes, out=tmp_path, space=space, size=16, epochs=1)
+        module = archloom.load(tmp_path, space=space).module
+    assert (next(module.parameters()).dtype, next(space.parameters()).dtype) == (torch.float32, torch.float64)
+
+
 def test_runs_in_two_threads_end_as_they_would_alone(train, usual_weights, tmp_path):
     with ThreadPoolExecutor(2) as pool:
         for weights in pool.map(train, [tmp_path / "a", tmp_path / "b"]):

@@ -59,7 +59,7 @@ def export_classifier(network: nn.Module, classes: Sequence[str], images: Tensor
 
 
 def example_images(size: int) -> Tensor:
-    return torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
+    return torch.rand(2, 3, size, size, dtype=torch.float32, generator=torch.Generator().manual_seed(0))
 
 
 def describing(classes: Sequence[str], size: int, white: int) -> dict[str, object]:

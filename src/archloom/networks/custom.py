@@ -32,7 +32,7 @@ def _fresh_copy(space: UserSpace, classes: int) -> nn.Module:
 
 
 def instantiate(space: UserSpace, classes: int, size: int) -> nn.Module:
-    network = _fresh_copy(space, classes)
+    network = _fresh_copy(space, classes).float()
     if any(map(nn.parameter.is_lazy, network.parameters())):
         choices = Choices(network)
         choices.select(choices.everything)

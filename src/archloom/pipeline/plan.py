@@ -22,7 +22,7 @@ _HUNGRY_EPOCHS, _SATURATING_EPOCHS = (
     15,
 )  # of fine-tuning, by an estimate of the speed that is about half the real one
 _TEACHING_SHARE = 0.16
-_FIRST_USE_SHARE = 1 / 3
+_FIRST_USE_SHARE = 0.2
 _AFTER_THE_RACE = 0.83  # about what the search and the winner share
 _FIELDS, _UNTIMED_FIELD = (8, 4, 2), 4
 _SHORTEST_HEAT, _FEWEST_HEAT_IMAGES = 1.5, {8: 2000, 4: 600, 2: 0}
@@ -42,7 +42,7 @@ class Plan:
 
     def make_up_for_first_use(self) -> None:
         """Take the downloads, compilation and timings so far out of the time left, if the run can spare that."""
-        if (left := self.seconds_left) is not None:
+        if (left := self.seconds_left) is not None and not self.request.search_only:  # it comes out of the training
             self.clock.count_first_use(_FIRST_USE_SHARE * (left - _LEAST_SECONDS))
 
     def require(self, seconds: float, purpose: str, spare: float = _LEAST_SECONDS) -> None:
