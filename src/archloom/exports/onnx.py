@@ -83,7 +83,7 @@ def export_classifier(
 
 def example_images(size: int) -> Tensor:
     """More than an export is traced with, so that a batch size that has become a constant shows."""
-    return torch.rand(3, 3, size, size, generator=torch.Generator().manual_seed(0))
+    return torch.rand(3, 3, size, size, dtype=torch.float32, generator=torch.Generator().manual_seed(0))
 
 
 def describing(classes: Sequence[str], size: int, rule: PixelRule) -> dict[str, object]:

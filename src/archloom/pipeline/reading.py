@@ -13,6 +13,7 @@ from archloom.data.store import PixelStore
 from archloom.errors import names
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.request import Request
+from archloom.pipeline.restoring import restore_onnx
 from archloom.runs.clock import OffTheClock
 from archloom.runs.data import DataSummary, Split
 from archloom.runs.folder import RunFolder
@@ -59,6 +60,16 @@ class Images:
     @staticmethod
     def result(folder: RunFolder) -> Result:
         return folder.read_result(Result)
+
+    def restore_model(self, folder: RunFolder) -> None:
+        from archloom.inference.predictor import Predictor
+
+        def export() -> bytes:
+            from archloom.pipeline.exporting import export_weights
+
+            return export_weights(folder, result, result.candidates[result.winner], self._plan.own_space)
+
+        restore_onnx(folder, result := Images.result(folder), Predictor, export)
 
     @staticmethod
     def report(folder: RunFolder) -> Path:

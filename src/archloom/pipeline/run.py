@@ -10,9 +10,10 @@ from typing import Any, Protocol, TypeVar
 
 from archloom.data.sources import Data
 from archloom.errors import ArchloomError
+from archloom.interrupts import stopping_on_sigterm
 from archloom.pipeline.plan import Plan
-from archloom.pipeline.request import differences
-from archloom.progress import say
+from archloom.pipeline.request import GDAS_OVERRIDE, differences
+from archloom.progress import breaking_silence, say
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Decided, Journal
 from archloom.runs.ledger import Ledger
@@ -32,6 +33,9 @@ class Subject(Protocol[Outcome_co]):
     def result(self, folder: RunFolder) -> Outcome_co:
         """Of a finished run."""
 
+    def restore_model(self, folder: RunFolder) -> None:
+        """Write a finished run's model.onnx again if it is missing or damaged."""
+
     def set_up(
         self, folder: RunFolder, decided: Decided, is_new: bool
     ) -> AbstractContextManager[Callable[[Ledger], Outcome_co]]:
@@ -45,6 +49,8 @@ def is_under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
+@stopping_on_sigterm()
+@breaking_silence()
 def run(read: Reader[Outcome_co], data: Data, folder: RunFolder, plan: Plan) -> Outcome_co:
     if not is_under_torchrun():
         return _minding_the_disk(read, data, folder, plan)
@@ -74,10 +80,11 @@ def _run(read: Reader[Outcome_co], data: Data, folder: RunFolder, plan: Plan) ->
         if earlier.data_digest != subject.digest:
             raise ArchloomError(f"{folder.path} holds a run on other data than this. Give a new --out.")
         if folder.result.exists():
+            subject.restore_model(folder)
             say(f"{folder.path} is already finished.")
             return subject.result(folder)
         say(f"Resuming {folder.path} after {earlier.seconds:.0f} s.")
-        plan.clock.add(earlier.seconds)
+        plan.clock.resume(earlier.seconds, earlier.uncounted_seconds)
     say("\n".join(subject.describe()))
 
     # Only now, so that a finished run and a mistake in the data are reported without the wait for torch.
@@ -88,6 +95,7 @@ def _run(read: Reader[Outcome_co], data: Data, folder: RunFolder, plan: Plan) ->
     with working(plan.clock), subject.set_up(folder, decided, earlier is None) as steps, folder.writing():
         if _earlier_journal(folder, identity) != earlier:
             raise ArchloomError(f"Another archloom has just worked in {folder.path}. Run the command again.")
+        plan.make_up_for_first_use()
         return steps(Ledger(folder, journal, plan.clock, decided))
 
 
@@ -107,7 +115,7 @@ def _earlier_journal(folder: RunFolder, identity: dict[str, Any]) -> Journal | N
             raise ArchloomError(f"{folder.path} holds a finished run. Give a new folder for --out.")
         return None
     journal = Journal.read(folder.journal)
-    if names := differences(identity, journal.request):
+    if names := differences(identity, {GDAS_OVERRIDE: identity.get(GDAS_OVERRIDE), **journal.request}):
         raise ArchloomError(
             f"{folder.path} holds a run with another {names}. "
             "Repeat its command to resume it, or give a new folder for --out."

@@ -54,6 +54,7 @@ def _find_and_train(finalists: Finalists, teaching: Teaching) -> None:
                 except MemoryExhaustedError:
                     ledger.decided.note("There was not enough memory for the teacher, so none is used.")
                     ledger.record(teacher=None)
+        setup.plan.make_up_for_first_use()
         with ledger.stage("training"):
             train_winner(finalists, hints)
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from archloom.cost.budget import Cost
 from archloom.cost.choices import WORK
-from archloom.cost.measure import yardstick_ms
+from archloom.cost.units import yardstick_ms
 from archloom.errors import ArchloomError
 from archloom.methods.assemble.scorer import Scorer
 from archloom.methods.assemble.search import Search, largest_whole, survey_order
@@ -92,7 +92,7 @@ class BlockAssembly(Method):
                     checkpoint.journal_if_due()
 
             known = task.remember("assembly_scores", dict[str, float])
-            search = Search(space, score_all, task.seed, seconds, self.settings.passes, on_progress, known)
+            search = Search(space, score_all, task.seed, seconds, self.settings.passes, on_progress, known, task.clock)
             search.run(task.executor.width)
         ranked = search.ranked()
         parts = [route for route in ranked if not space.is_whole(route)]
