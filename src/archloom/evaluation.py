@@ -75,7 +75,7 @@ def evaluate(predictor: Predictor, data: Data, settings: Mapping[str, Any], spli
         return compare_labels(predictor.classes, truths, *answered, kin.families[members].tolist())
 
     history = history_of(Split.read(split), records, prints, layout) if split else None
-    unseen = counted[~kin.of_any(history.trained | history.validated)[counted]] if history else counted
+    unseen = counted[~kin.of_any(history.seen)[counted]] if history else counted
     whole, fair = figures(counted), figures(unseen) if 0 < len(unseen) < len(counted) else None
     return Evaluation(
         **dict(whole),

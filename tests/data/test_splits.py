@@ -79,7 +79,7 @@ def test_very_many_images_hold_out_a_smaller_share_of_the_same_images():
 def test_images_keep_the_sides_that_an_earlier_run_gave_them():
     images = [(at, at % 2, "", at) for at in range(299)] + [(299, 0, "", 0)]
     earlier = np.r_[np.repeat([TRAIN, VALIDATION, TEST, LEFT_OUT], [100, 30, 70, 99]), TEST]
-    parts = parts_of(images, History(earlier == TRAIN, earlier == VALIDATION, earlier == TEST))
+    parts = parts_of(images, History(earlier <= VALIDATION, earlier == TRAIN, earlier == VALIDATION, earlier == TEST))
     assert np.array_equal(parts[:200], earlier[:200])
     assert parts[299] == TRAIN, "it is a near-copy of one that was trained on"
     assert np.array_equal(parts[200:299], parts_of(images)[200:299])

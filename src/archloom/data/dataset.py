@@ -19,6 +19,7 @@ from archloom.data.sources import Data, describe_source, list_data, location
 from archloom.data.splits import TEST, TRAIN, VALIDATION, Sides, assign_parts
 from archloom.errors import ArchloomError, names
 from archloom.inference.files import ImageFile
+from archloom.inference.images import PixelRule
 from archloom.inference.pictures import DETAIL_PIXELS
 from archloom.runs.clock import OffTheClock
 from archloom.runs.data import DataSummary, Split
@@ -37,11 +38,13 @@ class Dataset:
     test_files: list[tuple[ImageFile, str]]  # files and not pixels: nothing but the exported model is run on them
     test_names: list[str]
     test_families: list[int]  # images of one family are not independent evidence
+    has_given_test: bool
     near_copies: list[dict[str, ImageFile]]  # a few pairs to show, by name
     summary: DataSummary
     split: Split
-    digest: str  # of the files, their labels and the split
-    former_digests: Callable[[], set[str]]  # one of which 0.4.0 gave the same data
+    content_digest: str  # of the files, and their labels, given parts and groups
+    digest: str  # of those and the split
+    former_digests: Callable[[], dict[str, PixelRule]]  # see `digests_by_0_4`
     decode_seconds_per_image: float
 
     def testing_seconds(self, latency_ms: float) -> float:
@@ -68,8 +71,12 @@ def read_dataset(
     downloading: OffTheClock = nullcontext,
     earlier: Split | None = None,
     layout: Layout = Layout(),
+    rule: PixelRule | None = None,
 ) -> Dataset:
-    """`earlier` is the split of a run whose weights are used again. Its images keep their sides."""
+    """`earlier` is the split of a run whose weights are used again. Its images keep their sides.
+
+    `rule` is that of a finished model, if the images are for it.
+    """
     listing, source = list_data(data, layout, downloading), describe_source(data)
     fewest = max(_FEWEST_IMAGES, _FEWEST_PER_CLASS * len(_check_classes(source, listing.entries)))
     cache, offered = Cache(listing, largest_side := max(size or 0, DETAIL_PIXELS)), len(listing.entries)
@@ -99,7 +106,7 @@ def read_dataset(
     train, validation, test = (np.flatnonzero(sides.parts == part) for part in (TRAIN, VALIDATION, TEST))
 
     # The levels follow the training images, which are known only now. The cache has mostly guessed them.
-    rule = with_levels(cache.typical.rule, records[train] if records["depth"][train].any() else records)
+    rule = rule or with_levels(cache.typical.rule, records[train] if records["depth"][train].any() else records)
     if rule != cache.typical.rule:
         cache.use(rule)
         decoded, lost = cache.decode(listing.entries)
@@ -130,17 +137,19 @@ def read_dataset(
         sample=sample,
     )
     shown = findings.near_copy_examples(kin, _SHOWN_NEAR_COPIES)
-    described = (records["file_digest"], labels, sides.parts, np.array([*classes, rule.model_dump_json()]))
+    content = digest(records["file_digest"].tobytes() + repr([layout.group, *(e[1:4] for e in entries)]).encode())
     return Dataset(
         train=ImageSet(store, rows[train], labels[train], len(classes)),
         validation=ImageSet(store, rows[validation], labels[validation], len(classes)),
         test_files=[(listing.file(entries[at]), entries[at].label) for at in test],
         test_names=[printable(entries[at].path) for at in test],
         test_families=kin.families[test].tolist(),
+        has_given_test=entries[test[0]].part == "test",
         near_copies=[{printable(entries[at].path): listing.file(entries[at]) for at in pair} for pair in shown],
         summary=summary,
         split=record_split(kin, sides, prints, earlier),
-        digest=digest(b"".join(each.tobytes() for each in described)),
+        content_digest=content,
+        digest=digest(content.encode() + sides.parts.astype(np.uint8).tobytes()),
         former_digests=lambda: digests_by_0_4(kin),
         decode_seconds_per_image=cache.typical.seconds_per_image,
     )

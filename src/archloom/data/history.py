@@ -9,6 +9,7 @@ from archloom.data.layout import IMAGE, Layout
 from archloom.data.listing import printable
 from archloom.data.near_copies import has_known_signs, signs_of
 from archloom.data.splits import TEST, TRAIN, VALIDATION, History, Sides
+from archloom.inference.images import PixelRule
 from archloom.runs.data import Split
 
 
@@ -37,17 +38,16 @@ def history_of(split: Split, records: np.ndarray, fingerprints: np.ndarray, layo
     def among(known: set[str]) -> np.ndarray:
         return np.array([each in known for each in digests], bool)
 
-    seen, validation = split.seen(), set(split.validation.values()) - set(split.inherited)
-    is_seen, tested, validated = among(seen), among(set(split.test.values())), among(validation)
+    is_seen, tested = among(split.seen()), among(set(split.test.values()))
     if split.signs and layout.group != IMAGE and len(new := np.flatnonzero(~is_seen & ~tested)):
         is_seen[new] = has_known_signs(fingerprints[new], np.frombuffer(bytes.fromhex(split.signs), np.uint8))
-    return History(trained=is_seen & ~validated, validated=validated, tested=tested)
+    return History(is_seen, among(set(split.train.values())), among(set(split.validation.values())), tested)
 
 
-def digests_by_0_4(kin: Kinship) -> set[str]:
-    """Its digest also held the groups, the white level and a mark for large sizes, which are not known now."""
+def digests_by_0_4(kin: Kinship) -> dict[str, PixelRule]:
+    """Every digest that 0.4.0 may have given these images, with the rule by which it then decoded them."""
     digests = kin.records["file_digest"].astype(str).tolist()
-    found, rows = set(), sorted(zip(kin.entries, digests, strict=True))
+    found, rows = {}, sorted(zip(kin.entries, digests, strict=True))
     for order in (
         rows,
         sorted(rows, key=lambda row: row[0].path.split("/")),
@@ -59,5 +59,5 @@ def digests_by_0_4(kin: Kinship) -> set[str]:
                 for mark in ([], ["hashed at the usual size"]):
                     whole = start.copy()
                     whole.update("".join(f", {each!r}" for each in [*groups, *white, *mark]).encode() + b"]")
-                    found.add(whole.hexdigest()[:20])
+                    found[whole.hexdigest()[:20]] = PixelRule.from_metadata({"white": white[0]} if white else {})
     return found

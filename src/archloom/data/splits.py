@@ -28,6 +28,7 @@ _HEX = np.frombuffer(
 class History:
     """What an earlier run, whose weights are used again, did with each image."""
 
+    seen: np.ndarray  # it, or its like, has shaped the weights
     trained: np.ndarray
     validated: np.ndarray
     tested: np.ndarray
@@ -49,7 +50,7 @@ def assign_parts(kin: Kinship, labels: np.ndarray, history: History | None = Non
     earliest = np.full(len(labels), TEST)
     np.minimum.at(earliest, kin.families, given)
     leaked = given > earliest[kin.families]
-    is_known = kin.of_any(history.trained | history.validated) if history else np.zeros(len(labels), bool)
+    is_known = kin.of_any(history.seen) if history else np.zeros(len(labels), bool)
     seen = (given == TEST) & is_known & ~leaked
     parts = np.where(leaked | seen, LEFT_OUT, given)
 
@@ -57,10 +58,10 @@ def assign_parts(kin: Kinship, labels: np.ndarray, history: History | None = Non
         pool, draws = parts == TRAIN, _draws(kin)
         parts[pool] = _by_draw(draws[pool], kin.families[pool], missing)
         if history:
-            for part, marked in ((TEST, history.tested), (VALIDATION, history.validated), (TRAIN, history.trained)):
+            was_validated = kin.of_any(history.validated) & ~kin.of_any(history.trained)
+            for part, marked in ((TEST, kin.of_any(history.tested)), (TRAIN, is_known), (VALIDATION, was_validated)):
                 if part in (*missing, TRAIN):  # the later wins
-                    parts[pool & kin.of_any(marked)] = part
-            parts[pool & is_known & (parts == TEST)] = TRAIN
+                    parts[pool & marked] = part
         _cover_classes(parts, np.flatnonzero(pool), kin.families, labels, draws, missing, is_known)
 
     copies = first_alike(np.where(parts == LEFT_OUT, -1, kin.copies * (labels.max() + 1) + labels))

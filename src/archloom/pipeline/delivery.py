@@ -3,6 +3,7 @@
 import base64
 import copy
 import io
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -24,6 +25,7 @@ from archloom.pipeline.finalists import Finalists
 from archloom.pipeline.notes import detail_notes, race_notes, training_notes
 from archloom.progress import say
 from archloom.reports.page import write_report
+from archloom.runs.data import Split
 from archloom.runs.result import FINAL, Candidate, HeldOut, Mistake, Mistakes, Result, Thumbnail
 from archloom.storage import write_bytes
 from archloom.training.evaluation import calibrate_norms, sharpen
@@ -98,10 +100,17 @@ def deliver_early(finalists: Finalists) -> None:
         finalists.forget(leader)
         finished = FINAL in finalists.ledger.journal.trainings
         held_out = held_out if finished else finalists.validate(leader)
-    _write_model(finalists, *export_candidate(finalists.network(leader), leader.size, setup.dataset, held_out))
-    as_architecture(leader.architecture).write(folder.architecture)
-    setup.dataset.split.write(folder.split)
+    write_untested(finalists, held_out, setup.dataset.split, setup.dataset.summary.pixels)
     say(f"{folder.onnx} is ready to use: {held_out.accuracy:.1%} on validation images.")
+
+
+def write_untested(finalists: Finalists, held_out: HeldOut | None, split: Split, rule: PixelRule) -> None:
+    """The leader's files, with the weights that it has now."""
+    folder, leader = finalists.ledger.folder, finalists.standings()[0]
+    split.write(folder.split)  # first, as weights without it would pass for having seen nothing
+    dataset = replace(finalists.setup.dataset, summary=finalists.setup.dataset.summary.replace(pixels=rule))
+    _write_model(finalists, *export_candidate(finalists.network(leader), leader.size, dataset, held_out))
+    as_architecture(leader.architecture).write(folder.architecture)
 
 
 def export_candidate(

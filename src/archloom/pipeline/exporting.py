@@ -133,7 +133,9 @@ def _same_data(folder: RunFolder, result: Result, data: Data | None) -> Dataset:
         raise ArchloomError("int8 is calibrated on the run's images. Say where they are with --data.")
     source, split = result.data.source if data is None else data, Split.read(folder.split)
     size, layout = result.request.get("size"), Layout.among(result.request)
-    dataset = read_dataset(source, size, lambda _: result.data.sample, earlier=split, layout=layout)
+    dataset = read_dataset(
+        source, size, lambda _: result.data.sample, earlier=split, layout=layout, rule=result.data.pixels
+    )
     if dataset.summary.classes != result.classes:
         raise ArchloomError("These images have other classes than the run's. Give the run's own with --data.")
     return dataset

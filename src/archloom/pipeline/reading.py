@@ -1,6 +1,6 @@
 """Images as the subject of a run. Reading them needs no torch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -31,12 +31,17 @@ class Images:
     def __init__(self, data: Data, plan: Plan, earlier: Journal | None) -> None:
         self._plan, self._dataset = plan, read_data(data, plan, earlier)
         self.digest, self.sample = self._dataset.digest, self._dataset.summary.sample
+        self._has_another_split = earlier is not None and earlier.data_digest != self.digest
+
+    def former_digests(self) -> Container[str]:
+        return self._dataset.former_digests()
 
     def describe(self) -> list[str]:
         return describe_data(self._dataset.summary)
 
     @contextmanager
     def set_up(self, folder: RunFolder, decided: Decided, is_new: bool) -> Iterator[Callable[[Ledger], Result]]:
+        from archloom.pipeline.migration import salvage
         from archloom.pipeline.setup import race_images, search_images, set_up
         from archloom.pipeline.steps import run_steps
         from archloom.workers import team
@@ -46,7 +51,8 @@ class Images:
         team.prepare(partial(_open_store, request, self.sample))
         shared = search_images(dataset, request) + race_images(dataset)
         with closing(choose_executor(request.ray, request.device, shared)) as executor:
-            yield partial(run_steps, set_up(dataset, self._plan, folder, decided, executor, is_new))
+            steps = salvage if self._has_another_split else run_steps
+            yield partial(steps, set_up(dataset, self._plan, folder, decided, executor, is_new))
 
     @staticmethod
     def check(data: Data, plan: Plan) -> "Check":

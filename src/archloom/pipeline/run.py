@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -29,6 +29,9 @@ class Subject(Protocol[Outcome_co]):
     sample: int | None  # see `DataSummary.sample`
 
     def describe(self) -> list[str]: ...
+
+    def former_digests(self) -> Container[str]:
+        """Those that 0.4.0 may have given the same data, if it split that differently."""
 
     def result(self, folder: RunFolder) -> Outcome_co:
         """Of a finished run."""
@@ -77,7 +80,7 @@ def _run(read: Reader[Outcome_co], data: Data, folder: RunFolder, plan: Plan) ->
     earlier = _earlier_journal(folder, identity)
     subject = read(data, plan, earlier)
     if earlier is not None:
-        if earlier.data_digest != subject.digest:
+        if earlier.data_digest != subject.digest and earlier.data_digest not in subject.former_digests():
             raise ArchloomError(f"{folder.path} holds a run on other data than this. Give a new --out.")
         if folder.result.exists():
             subject.restore_model(folder)

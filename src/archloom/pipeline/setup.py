@@ -98,7 +98,8 @@ def set_up(
     task = replace(task, throughput=replace(throughput, work_per_second=speed), training_seconds=seconds)
     torch.default_generator.manual_seed(request.seed)
     reused = None if request.from_ is None else RunFolder(Path(request.from_)).supernet
-    storage = Storage(folder.supernet if folder else None, dataset.digest, reused)
+    former = dataset.former_digests if dataset.split.inherited else dict
+    storage = Storage(folder.supernet if folder else None, dataset.content_digest, reused, former)
     setup = Setup(plan, dataset, task, *Portfolio(task, plan, storage).methods())
     if is_new:
         if request.training.teacher:

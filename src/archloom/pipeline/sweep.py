@@ -150,6 +150,13 @@ def sweep(data: Data, graphs: Sequence[Graph], out: Path, request: SweepRequest,
     executor = choose_executor(request.ray, request.device, dataset.train + dataset.validation)
     with closing(executor), working(clock), folder.writing(), folder.resumable():
         state = _State.read(state_path) if state_path.exists() else None
+        if state and state.request["data"] != dataset.digest and state.request["data"] in dataset.former_digests():
+            identity["data"] = state.request["data"]
+            if state.groups_done < request.seeds * math.ceil(len(graphs) / GROUP):
+                raise ArchloomError(
+                    f"{out} was begun by archloom 0.4, which split the images differently, so further graphs could "
+                    "not be compared with those in its results.csv. Give a new --out."
+                )
         if state and (names := differences(identity, state.request)):
             raise ArchloomError(f"{out} holds a sweep with other {names}. Give a new --out.")
         trainer = job.trainer(job.unmatched(Graph.complete(2)))

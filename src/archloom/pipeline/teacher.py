@@ -67,9 +67,8 @@ class Teaching:
                 return teacher
             except UnreachableWeightsError as error:
                 ladder = [each for each in ladder if each.name != needed]
-                self._task.decided.note(
-                    f"Going on without {f'the teacher {needed}' if ladder else 'a teacher'}. {error}"
-                )
+                lost = f"the teacher {needed}" if ladder else "a teacher"
+                self._task.decided.note(f"Going on without {lost}. {error}")
         return None
 
     def _best(self, ladder: list[_Rung], pupil_work: int, is_named: bool) -> Teacher | None:

@@ -1,6 +1,6 @@
 """Text as the subject of a run. Reading it needs no torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -29,6 +29,9 @@ class Text:
                 raise ArchloomError(f"{option} is for images, and has no use with a recurrent cell. Leave it out.")
         self._plan, self._corpus = plan, read_corpus(data)
         self.digest = self._corpus.digest
+
+    def former_digests(self) -> Container[str]:
+        return set()
 
     def describe(self) -> list[str]:
         return self._corpus.summary.describe()

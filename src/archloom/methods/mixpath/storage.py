@@ -1,5 +1,6 @@
 """A supernet on disk, and whether another search may use it."""
 
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,7 @@ class Storage:
     path: Path | None  # where this run keeps its supernet
     data_digest: str
     earlier: Path | None = None  # another run's
+    former_digests: Callable[[], Container[str]] = set  # that the data had in 0.4.0, if that run's split is known
 
     def trained(self) -> Path | None:
         return self.path if self.path and is_whole(self.path) else self.earlier
@@ -54,7 +56,7 @@ class Storage:
         if self.earlier is None or self.trained() != self.earlier:
             return
         record, subject = SupernetRecord.of(self.earlier), f"The supernet in {self.earlier.parent}"
-        if record.data_digest != self.data_digest:
+        if record.data_digest != self.data_digest and record.data_digest not in self.former_digests():
             raise ArchloomError(
                 f"{subject} was trained on other images, which may include test images of these. "
                 "Give the same data, or leave out --from."
