@@ -16,9 +16,10 @@ size = metadata["size"]
 image = Image.open(io.BytesIO(Path(sys.argv[2]).read_bytes()))
 image.draft(None, (max(size, 256),) * 2)  # a large JPEG is decoded at a reduced scale, as in training
 image = ImageOps.exif_transpose(image)
-if image.mode.startswith("I"):
-    white = metadata["resize"].get("white", 65535)
-    image = Image.fromarray((np.asarray(image).clip(0, white) / white * 255).round().astype(np.uint8))
+if image.mode[0] in "IF":  # grey of more than 8 bits
+    black, white = metadata["resize"].get("black", 0), metadata["resize"].get("white", 65535)
+    scaled = (np.asarray(image, float).clip(black, white) - black) / (white - black)
+    image = Image.fromarray((scaled * 255).round().astype(np.uint8))
 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
 pixels = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR), np.float32) / 255
 

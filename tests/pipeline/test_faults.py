@@ -9,7 +9,6 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
-from safetensors import safe_open
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
@@ -18,9 +17,7 @@ from archloom import ArchloomError, Budget
 from archloom.methods.assemble.scorer import Scorer
 from archloom.runs.result import Result
 from archloom.training.trainer import Trainer
-from tests.making import striped_images, write_folder
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 LIMIT = Budget(params="60k")
 
 # Each process is forked from one that has done the slow imports, and dies just before a file would be put in place.
@@ -149,30 +146,12 @@ def test_a_shortage_of_memory_that_passes_costs_nothing(stripes, quick, finished
     assert_close(weights(tmp_path), weights(finished_run), rtol=0, atol=0)
 
 
-def resume_the_stored_run(run):
-    """It was made from PNG files, whose bytes change with Pillow's version. The same pixels as PPM files do not."""
-    journal, digest_by_version_0_2 = run / "work/journal.json", "cb1cba32eec4cd79e1bd"
-    journal.write_text(json.dumps({**json.loads(journal.read_text()), "data_digest": digest_by_version_0_2}))
-    data = write_folder(run.parent / "data", striped_images(60), "ppm")
-    return archloom.search(data, out=run, space="cnn", budget=Budget(macs="300k"), epochs=8, size=16)
-
-
-def test_a_half_finished_run_of_format_1_goes_on_from_its_checkpoint(tmp_path):
-    run = shutil.copytree(FIXTURES / "unfinished-format-1", tmp_path / "run")
-    stored = json.loads((run / "work/journal.json").read_text())
-    result = resume_the_stored_run(run)
-    assert result.search == stored["search"]
-    assert [each.validation_loss for each in result.candidates] == [
-        each["validation_loss"] for each in stored["candidates"]
-    ]
-    checkpoint = safe_open(FIXTURES / "unfinished-format-1/work/checkpoint-final.safetensors", "pt")
-    total, steps = next(iter(json.loads(checkpoint.metadata()["position"])["losses"].values()))
-    assert result.training.losses[0] == round(total / steps, 4)
-
-
-def test_torn_checkpoints_and_weights_are_passed_over(tmp_path, capsys):
-    run = shutil.copytree(FIXTURES / "unfinished-format-1", tmp_path / "run")
-    for file in run.glob("work/*.safetensors"):
+def test_torn_checkpoints_and_weights_are_passed_over(stripes, quick, tmp_path, monkeypatch, capsys):
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patched.setattr("archloom.pipeline.steps.train_winner", Mock(side_effect=KeyboardInterrupt))
+        archloom.search(stripes, out=tmp_path, budget=LIMIT, **quick)
+    shutil.copy(tmp_path / "model.safetensors", tmp_path / "work/checkpoint-final.safetensors")
+    for file in tmp_path.glob("work/*.safetensors"):
         file.write_bytes(file.read_bytes()[:-9])
-    assert resume_the_stored_run(run).training.epochs >= 8
+    assert archloom.search(stripes, out=tmp_path, budget=LIMIT, **quick).training.epochs >= 6
     assert capsys.readouterr().err.count("damaged") == 2

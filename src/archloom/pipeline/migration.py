@@ -40,6 +40,6 @@ def salvage(setup: Setup, ledger: Ledger) -> NoReturn:
 def _load_checkpoint(network: nn.Module, tensors: dict[str, Tensor]) -> None:
     """While it trains, a network may lie within one for the teacher's loss and one for an auxiliary head."""
     own = network.state_dict()
-    for prefix in ("network/", "network/network.", "network/network.network."):
+    for prefix in ("network/", "network/0.", "network/network.", "network/0.network."):
         if all(prefix + name in tensors for name in own):
             network.load_state_dict({name: tensors[prefix + name] for name in own})
