@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 
 from archloom.data.fingerprints import SIDE, fingerprints
-from archloom.data.history import history_of
+from archloom.data.history import history_of, list_as_before
 from archloom.data.inspection import RECORD, inspect
 from archloom.data.kinship import Kinship, first_alike, near_pairs
 from archloom.data.layout import IMAGE, Layout
 from archloom.data.listing import Part, printable
-from archloom.data.sources import Data, describe_source, list_data
+from archloom.data.sources import Data, describe_source
 from archloom.errors import ArchloomError
 from archloom.inference.files import ImageFile
+from archloom.inference.images import PixelRule
 from archloom.inference.metrics import Figures, compare_labels
 from archloom.inference.pictures import Picture, UnreadableImageError
 from archloom.inference.predictor import Prediction, Predictor
 from archloom.runs.data import Split
 
 _PREFERRED: tuple[Part, ...] = ("test", "validation", "train")
+_NO_TEST = "The run trained or validated on all these images, or on their like, so this is no test."
 
 
 class Evaluation(Figures):
@@ -34,11 +36,20 @@ class Evaluation(Figures):
     unseen: Figures | None  # for the other images, if some but not all were seen
 
 
+def _about_depth(records: np.ndarray, rule: PixelRule) -> list[str]:
+    if records["depth"].any() and not rule.levels_for:
+        return ["These images have more than 8 bits and the model has no levels, so they are read on their full scale."]
+    if rule.levels_for and not records["depth"].any():
+        return ["The model was trained on images of more than 8 bits, and its levels do not apply to these."]
+    return []
+
+
 def evaluate(predictor: Predictor, data: Data, settings: Mapping[str, Any], split: Path | None) -> Evaluation:
     """`split` is the split.json of the model's run."""
     if unknown := set(settings) - set(Layout.model_fields):
         raise ArchloomError(f"There is no setting {unknown.pop()!r}. There are {', '.join(Layout.model_fields)}.")
-    listing = list_data(data, layout := Layout.among(settings))
+    earlier = Split.read(split) if split else None
+    listing, layout = list_as_before(data, Layout.among(settings), earlier)
     part = next((part for part in _PREFERRED if any(entry.part == part for entry in listing.entries)), "train")
     files = {entry: listing.file(entry) for entry in listing.entries if entry.part == part}
     inspected = {}
@@ -74,14 +85,21 @@ def evaluate(predictor: Predictor, data: Data, settings: Mapping[str, Any], spli
         truths = [entries[at].label for at in members]
         return compare_labels(predictor.classes, truths, *answered, kin.families[members].tolist())
 
-    history = history_of(Split.read(split), records, prints, layout) if split else None
+    history = history_of(earlier, records, prints, layout) if earlier else None
     unseen = counted[~kin.of_any(history.seen)[counted]] if history else counted
     whole, fair = figures(counted), figures(unseen) if 0 < len(unseen) < len(counted) else None
+    if 0 < len(unseen) < len(counted):
+        flattery = (
+            f"The run learned from {len(counted) - len(unseen):,} of these images; `unseen` has the fair figures."
+        )
+        whole = whole.replace(warnings=[flattery, *whole.warnings])
+    elif not len(unseen):
+        whole = whole.replace(warnings=[_NO_TEST, *whole.warnings])
     return Evaluation(
         **dict(whole),
         part="all" if part == "train" else part,
         labels_from=listing.labels_from,
-        notes=listing.notes,
+        notes=listing.notes + _about_depth(records, predictor.rule),
         skipped=[printable(str(answer)) for answer in answers.values() if isinstance(answer, ArchloomError)],
         copies=len(read) - len(counted),
         seen=len(counted) - len(unseen) if history else None,

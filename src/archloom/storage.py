@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from archloom.errors import ArchloomError
 
-FORMAT = 1
+FORMAT = 2
 
 
 def cache_folder(name: str) -> Path:

@@ -71,6 +71,8 @@ PLAIN = {
         "{label}/{pair}.png",
         {"t.csv": ("file,label", "{label}/{pair}.png,{bee}")},
     ),
+    "a table of checksums": ("{label}/{n}.png", {"sums.csv": ("file,md5,photographer", "{n}.png,f{n},p{half}")}),
+    "a table whose numbers fit several files": ("{label}/{pair}.png", {"history.csv": ("id,loss", "{pair},0.{n}")}),
     "a table about something else": (
         "{label}/{n}.png",
         {"log.csv": ("epoch,class", "{n},{half}"), "README.txt": (None, "See {n}")},
@@ -90,6 +92,8 @@ IN_PARTS = {
     "a column of any name": ("p/{n}.jpg", {"t.csv": ("path,label,dataset", "p/{n}.jpg,{label},{part}")}),
     "one table for both folders": ("{part}/{n}.jpg", {"labels.csv": ("path,label", "{part}/{n}.jpg,{label}")}),
     "folders with longer names": ("seg_{part}/seg_{part}/{label}/{n}.jpg", {}),
+    "camel case": ("{part}/{n}.png", {"{part}Labels.csv": ("id,label", "{n},{label}")}),
+    "a class called person": ("{part}/{n}.png", {"t.csv": ("file,ant,bee,person", "{n}.png,{ant},{bee},0")}),
     "parts within the classes": ("{label}/{part}/{n}.jpg", {}),
     "names": ("{part}/{label}_{n}.jpg", {}),
 }
@@ -138,6 +142,11 @@ DOUBTS = {
         {"a.csv": ("path,label", "{n}.png,{half}"), "b.csv": ("path,label", "{n}.png,{label}")},
         "--labels b.csv:label",
     ),
+    "a column beside names": (
+        ["{label}.{n}.png"],
+        {"t.csv": ("file,camera", "{label}.{n}.png,{half}")},
+        "--labels names",
+    ),
     "masks in folders": (["{label}/images/{n}.png", "{label}/masks/{n}.png"], {}, "--ignore 'masks'"),
     "masks by name": (["{label}/{label} ({n}).png", "{label}/{label} ({n})_mask.png"], {}, "--ignore '*_mask*'"),
     "a set in itself": (["{label}/{n}.png", "insects/{label}/{n}.png"], {}, "--ignore ./insects"),
@@ -178,7 +187,9 @@ def test_a_misspelt_setting_is_refused(setting, tmp_path):
         read(write(tmp_path, "{label}/{n}.png"), **{setting: "kynd"})
 
 
-@pytest.mark.parametrize("classes", [("with_mask", "without_mask"), ("train_station", "bus"), ("0", "1")])
+@pytest.mark.parametrize(
+    "classes", [("with_mask", "without_mask"), ("mask", "nomask"), ("train_station", "bus"), ("0", "1")]
+)
 def test_classes_that_only_sound_like_something_else(classes, tmp_path):
     write(tmp_path, "{label}/{pair}.png")
     for old, new in zip(LABELS, classes, strict=False):
@@ -216,7 +227,7 @@ def test_a_flag_for_validation_rows(tmp_path):
 
 def test_many_numbered_subfolders_are_groups_and_a_few_are_named(tmp_path):
     entries, said = read(write(tmp_path / "many", "{label}/patient {pair:02}/{n}.png"))
-    assert (groups(entries), "looks like a clip or a patient" in said) == ([n // 2 for n in NUMBERS], True)
+    assert (groups(entries), "look like clips or patients" in said) == ([n // 2 for n in NUMBERS], True)
     assert set(groups(read(tmp_path / "many", group="none")[0])) == {0}
     entries, said = read(write(tmp_path / "few", "{label}/visit {half}/{n}.png"))
     assert (set(groups(entries)), "--group subfolders" in said) == ({0}, True)
@@ -259,3 +270,31 @@ def test_parquet_beside_a_loose_image_and_beside_another_set(tmp_path):
 def test_a_list_of_class_numbers_is_not_taken_for_one_of_images(tmp_path):
     put(write(tmp_path, "{label}/{pair}.png") / "classes.txt", ["0 ant", "1 bee"])
     assert [each.label for each in read(tmp_path)[0]] == LABELS
+
+
+def test_a_table_labels_a_test_folder_that_has_no_classes(tmp_path):
+    write(tmp_path, "{part}/{label}/{n}.png", tables={"t.csv": ("file,class_id", "{n}.png,{bee}")})
+    for path in list(tmp_path.glob("test/*/*")):
+        path.rename(tmp_path / "test" / path.name)
+    put(tmp_path / "test_duplicates.txt", ["train/ant/0.png", "train/bee/1.png"])
+    entries, _ = read(tmp_path)
+    assert ([each.label for each in entries], [each.part for each in entries]) == (
+        LABELS,
+        ["train"] * 18 + ["test"] * 6,
+    )
+
+
+def test_folders_of_patients_are_groups_also_where_a_table_has_the_labels(tmp_path):
+    write(
+        tmp_path, "scans/p{pair:02}/{bee}.png", tables={"t.csv": ("path,label", "scans/p{pair:02}/{bee}.png,{label}")}
+    )
+    assert groups(read(tmp_path / "t.csv")[0]) == [n // 2 for n in NUMBERS]
+
+
+def test_augmented_copies_are_grouped_by_their_original_s_name(tmp_path):
+    assert groups(read(write(tmp_path, "{label}/{half}_jpg.rf.{n:032x}.jpg"))[0]) == [0] * 12 + [1] * 12
+
+
+def test_the_folders_as_they_are_may_have_a_class_called_train(tmp_path):
+    (write(tmp_path, "{label}/{part}_photos/{n}.png") / "bee").rename(tmp_path / "train")
+    assert [each.label for each in read(tmp_path, labels="folders")[0]] == ["ant", "train"] * 12

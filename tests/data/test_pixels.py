@@ -30,6 +30,7 @@ def with_odd_pixels(images, value, where):
         pytest.param(with_odd_pixels(4 * GREY, 65535, np.s_[::10, 0, 0]).astype("u2"), id="a hot pixel"),
         pytest.param(with_odd_pixels(GREY + 29500, [65535, 0, 50000], np.s_[:, 0, :3]).astype("u2"), id="several"),
         pytest.param(with_odd_pixels(GREY + 29500, GREY[0] * 200, np.s_[3]).astype("u2"), id="a spoilt frame"),
+        pytest.param(with_odd_pixels(4 * GREY, 60000 + GREY[:, 0], np.s_[:, 0]).astype("u2"), id="a hot line"),
         pytest.param((GREY * 1000).astype("i4"), id="32 bits"),
         pytest.param((GREY * 8 - 1024).astype("i2"), id="signed"),
         pytest.param((GREY / 1e6).astype("f4"), id="small floats"),
@@ -95,3 +96,10 @@ def test_a_lone_large_image_is_reduced_and_named(tmp_path):
     write_folder(tmp_path, noise_images("ab", 150))
     put(tmp_path / "a/poster.png", photo(np.random.default_rng(0)))
     assert "a/poster.png, are larger than nearly all others" in read_dataset(tmp_path).summary.notes[0]
+
+
+def test_a_small_hot_spot_stands_out_from_the_noise(tmp_path):
+    images = np.random.default_rng(0).normal(3000, 5, (40, 128, 128))
+    images[20:, 60:63, 60:63] += 400
+    cached = read_dataset(write_tiffs(tmp_path, images.astype("u2"))).train.store.read([-1])[0, ..., 0]
+    assert cached[61, 61] > 200 > 50 > cached[:50].max()

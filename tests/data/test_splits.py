@@ -7,6 +7,7 @@ from PIL import Image
 from archloom.data.dataset import read_dataset
 from archloom.data.inspection import RECORD
 from archloom.data.kinship import Kinship
+from archloom.data.layout import Layout
 from archloom.data.listing import Entry
 from archloom.data.splits import LEFT_OUT, TEST, TRAIN, VALIDATION, History, assign_parts
 from archloom.storage import digest
@@ -104,3 +105,18 @@ def test_files_of_mixed_sizes_keep_their_sides_when_others_change(tmp_path):
     after = sides()
     assert len(kept := before.keys() & after.keys()) == 180
     assert all(before[each] == after[each] for each in kept)
+
+
+def test_an_earlier_run_s_groups_hold_for_new_images_too(tmp_path):
+    rng, people = np.random.default_rng(0), [first + second for first in "abcde" for second in "vwxyz"]
+
+    def add(number):
+        for at, name in enumerate(people):
+            put(tmp_path / "ab"[at % 2] / name / f"{number}.png", photo(rng, 32))
+
+    add(0)
+    earlier = read_dataset(tmp_path, layout=Layout(group="subfolders")).split
+    for number in (1, 2, 3):
+        add(number)
+    later = read_dataset(tmp_path, earlier=earlier).split
+    assert {path.split("/")[1] for path in later.test} == {path.split("/")[1] for path in earlier.test}

@@ -167,7 +167,8 @@ def test_deep_colour_keeps_its_low_bits():
     deep, rule = UPRIGHT.astype(np.uint16) + 900, PixelRule(black=900, white=1155, levels_for="integers")
     planes = tiff(deep.transpose(2, 0, 1), photometric="rgb", planarconfig="separate")
     turned = tiff(np.rot90(deep), photometric="rgb", extratags=[(274, "H", 1, 6)])
-    for source in (imagecodecs.png_encode(deep), tiff(deep, photometric="rgb"), planes, turned, deep):
+    rarer = b"P6\n# a comment\n6 4\n65535\n" + deep.astype(">u2").tobytes(), imagecodecs.jpeg2k_encode(deep, level=0)
+    for source in (imagecodecs.png_encode(deep), tiff(deep, photometric="rgb"), planes, turned, deep, *rarer):
         assert np.array_equal(rule.decode(source), UPRIGHT)
 
 

@@ -113,7 +113,7 @@ def test_an_export_that_differs_from_the_network_is_refused():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda stored: stored.update(format=2), "upgrade archloom"),
+        (lambda stored: stored.update(format=3), "upgrade archloom"),
         (lambda stored: stored["donors"][0].update(model="hf-hub:someone/else"), "no model called"),
         (lambda stored: stored["blocks"][1].update(start=0), "only the first block"),
         (lambda stored: stored["blocks"][1].update(donor="other"), "not among the donors"),

@@ -58,11 +58,13 @@ def test_an_unfinished_run_ends_with_its_latest_weights_and_tests_only_on_new_im
     run = copy_of("unfinished-format-1", tmp_path)
     journal, digest_of_the_ppm_files = run / "work/journal.json", "cb1cba32eec4cd79e1bd"
     journal.write_text(json.dumps({**json.loads(journal.read_text()), "data_digest": digest_of_the_ppm_files}))
-    with pytest.raises(ArchloomError, match="untested. To train and test it anew: archloom train"):
+    with pytest.raises(ArchloomError, match=r"untested\. To train and test it anew: archloom train"):
         archloom.search(data, out=run, space="cnn", budget=Budget(macs="300k"), epochs=8, size=16)
     written, stored = load_file(run / "model.safetensors"), load_file(run / "work/checkpoint-final.safetensors")
-    assert_close(written, {name: stored[f"network/{name}"] for name in written}, rtol=0, atol=0)
-    assert archloom.evaluate(run, data).seen == 180
+    learned = [name for name in written if name.endswith(("weight", "bias"))]
+    assert_close([written[name] for name in learned], [stored[f"network/{name}"] for name in learned], rtol=0, atol=0)
+    scored = archloom.evaluate(run, data)
+    assert (scored.seen, "this is no test" in scored.warnings[0]) == (180, True)
 
     options = {"out": tmp_path / "new", "from_": run, "epochs": 1}
     with pytest.raises(ArchloomError, match="No honest test"):

@@ -10,8 +10,8 @@ import archloom
 from archloom import Budget
 from archloom.cli import output
 from archloom.errors import DivergedError
+from archloom.evaluation import Evaluation
 from archloom.inference.metrics import compare_labels
-from archloom.model import Evaluation
 from archloom.pipeline import steps
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.ranking import ranked, tie_breaker
@@ -119,6 +119,7 @@ def test_the_terminal_the_file_and_the_page_give_the_same_warnings(tmp_path, cap
     output.print_result(result, tmp_path)
     searched, page = capsys.readouterr().out, archloom.report(tmp_path).read_text()
     rest = {"part": "test", "skipped": [], "copies": 0, "seen": None, "unseen_accuracy": None}
+    rest |= {"unseen": None, "labels_from": "a table", "notes": []}
     output.print_evaluation(Evaluation(**dict(figures), **rest))
     evaluated = capsys.readouterr().out
     for sentence in (*stored["warnings"], "Always answering 'ok' gets 99.00%.", "50 independent groups"):

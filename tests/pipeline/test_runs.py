@@ -33,7 +33,7 @@ def weights(run):
 
 def test_a_run_holds_an_accurate_model_inside_its_limit(finished_run):
     result = json.loads((finished_run / "result.json").read_text())
-    assert (result["format"], result["method"], result["size"]) == (1, "assemble", 32)
+    assert (result["format"], result["method"], result["size"]) == (2, "assemble", 32)
     assert result["classes"] == ["across", "down", "slanted"]
     assert min(result["validation_accuracy"], result["test_accuracy"]) > 0.85
     assert result["params"] == sum(each.numel() for each in archloom.load(finished_run).module.parameters()) <= 60_000

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _LITTLE_OF_A_LIMIT, _MOST_OF_THE_TIME = 1 / 3, 0.8
 _MOST_ROWS = 30
+_STAGES = ("start", "search", "finalists", "teacher", "training", "export")  # the rest is first use
 
 
 def print_network(result: "Outcome", out: Path) -> None:
@@ -30,7 +31,7 @@ def print_network(result: "Outcome", out: Path) -> None:
     print(f"{result.description}\n{measured}; made in {result.seconds:.0f} s")
     for note in result.notes:
         print(note)
-    if result.training is None:
+    if result.request.get("search_only"):
         print(f"Not trained. Next: archloom train {shlex.quote(str(out / 'architecture.json'))} DATA --out RUN")
 
 
@@ -74,7 +75,8 @@ def _may_gain_from_more_time(result: "Result") -> bool:
     if result.method == "train" or result.validation_accuracy == 1 or not (limited and limits["seconds"]):
         return False
     used = max((getattr(each, name) or 0) / limits[name] for each in [result, *result.candidates] for name in limited)
-    return bool(used < _LITTLE_OF_A_LIMIT and result.seconds > _MOST_OF_THE_TIME * limits["seconds"])
+    on_the_clock = sum(result.stage_seconds.get(stage, 0) for stage in _STAGES)
+    return bool(used < _LITTLE_OF_A_LIMIT and on_the_clock > _MOST_OF_THE_TIME * limits["seconds"])
 
 
 def print_export(export: "Export") -> None:
@@ -149,8 +151,6 @@ def print_evaluation(evaluation: "Evaluation") -> None:
             f"Not counted: {counted(evaluation.seen or 0, 'image')} that the run has learned from, or their like. "
             f"With them the accuracy would be {percent(evaluation.accuracy, 2)}."
         )
-    elif evaluation.seen:
-        print("Warning: The run trained or validated on all these images, or on their like, so this is no test.")
     if evaluation.copies:
         print(f"Not counted: {counted(evaluation.copies, 'file repeats', 'files repeat')} another.")
     _print_classes(figures)

@@ -6,7 +6,7 @@ import onnxruntime
 import timm
 import torch
 
-from archloom.storage import FORMAT, Document, cache_folder, digest
+from archloom.storage import Document, cache_folder, digest
 
 
 class _Speed(Document):
@@ -14,7 +14,7 @@ class _Speed(Document):
 
 
 def tables_folder() -> Path:
-    return cache_folder(f"units-{FORMAT}")
+    return cache_folder("units-1")
 
 
 def timings_file(name: str) -> Path:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from archloom.data.columns import Columns
+from archloom.data.columns import Columns, is_label_name
 from archloom.data.layout import Layout
-from archloom.data.listing import Part, part_named_in
+from archloom.data.listing import Part, part_named_in, words_in
 from archloom.data.table import TABLE_SUFFIXES, Table, read_table
 from archloom.data.tree import Tree, shared_folders
 from archloom.errors import ArchloomError, names
@@ -20,6 +20,7 @@ from archloom.inference.files import is_image_name
 
 _PATHS = r"(file|image|img)_?(name|path)?|path"
 _IDS = r"1|(.*[_ ])?(id|uid|name|path|file|image|img)|(image|img|file)(id|name|path)"
+_LISTS = r"(list|split|set|image|file|id|label|annotation|metadata|data|classe|gt)s?"
 _TRIED_ROWS = 200
 _MOST_TABLES_IN_A_FOLDER = 30  # more are notes on single images
 
@@ -30,6 +31,12 @@ class Annotation:
     columns: Columns
     paths: list[str]
     part: Part | None = None  # of all its rows, by the table's name
+
+    @property
+    def names_a_part(self) -> bool:
+        """Whether its name says no more than the part, as test_list.txt does and test_duplicates.txt does not."""
+        words = words_in(posixpath.splitext(posixpath.basename(self.name))[0])
+        return all(part_named_in(word) or re.fullmatch(_LISTS, word) for word in words)
 
     def parts(self) -> Sequence[Part | None]:
         return self.columns.parts() or [self.part] * len(self.paths)
@@ -46,16 +53,18 @@ def tables_in(tree: Tree, layout: Layout, known: Mapping[str, Table]) -> tuple[l
     for path in [*files, *known]:
         if crowds[posixpath.dirname(path), posixpath.splitext(path)[1]] > _MOST_TABLES_IN_A_FOLDER:
             continue
+        table = None
         try:
             table = known[path] if path in known else read_table(tree.root / path, tree.read(path), tree.has)
+            if (column := path_column(table, partial(_first, tree, path))) and not _lists_classes(table, column, tree):
+                parts = {part_named_in(word) for word in words_in(path)} - {None}
+                paths, part = _located(table, column, tree, path), parts.pop() if len(parts) == 1 else None
+                found.append(Annotation(path, Columns(table, [column], layout), paths, part))
         except (ArchloomError, OSError) as error:
-            if path.lower().endswith((".csv", ".tsv", ".jsonl")):  # the others are more often prose or settings
+            if table and not layout.labels and any(map(is_label_name, table.columns)):
+                raise
+            if table or path.lower().endswith((".csv", ".tsv", ".jsonl")):  # others are more often prose or settings
                 unreadable[path] = str(error)
-            continue
-        if (column := path_column(table, partial(_first, tree, path))) and not _lists_classes(table, column, tree):
-            words = {part_named_in(word) for word in re.split(r"[\W_]+", path)} - {None}
-            part = words.pop() if len(words) == 1 else None
-            found.append(Annotation(path, Columns(table, [column], layout), _located(table, column, tree, path), part))
     return found, unreadable
 
 

@@ -24,7 +24,7 @@ from archloom.errors import ArchloomError
 from archloom.inference.images import PixelRule, resize
 from archloom.inference.pictures import UnreadableImageError, open_picture
 from archloom.progress import progress_bar
-from archloom.storage import FORMAT, Document, cache_folder, digest, stamp
+from archloom.storage import Document, cache_folder, digest, stamp
 
 _SAMPLE, _WEIGHED_FILES = 32, 2000
 _OUTSIZED = 0.01  # the share of the files that may be larger than the cache's shape
@@ -52,7 +52,7 @@ class Cache:
     def __init__(self, listing: Listing, largest_side: int) -> None:
         self._listing, self._largest_side = replace(listing, root=listing.root.resolve()), largest_side
         root = self._listing.root
-        self._folder = cache_folder(f"images-{FORMAT}") / digest(os.fsencode(f"{root} {largest_side}"))
+        self._folder = cache_folder("images-1") / digest(os.fsencode(f"{root} {largest_side}"))
         self._folder.mkdir(exist_ok=True)
         self._pack = stamp(str(root)) if root.is_file() else None
         self._lock = filelock.FileLock(self._folder / "lock")

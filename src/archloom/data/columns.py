@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from archloom.data.layout import FOLDERS, IMAGE, NONE, SUBFOLDERS, Layout
+from archloom.data.layout import IMAGE, NONE, SUBFOLDERS, Layout
 from archloom.data.listing import PART_NAMES, Part
 from archloom.data.table import Table
 from archloom.errors import ArchloomError, names
@@ -16,11 +16,15 @@ from archloom.tables import as_number, column_name, refuse_respellings
 _LABELS = (
     "label",
     "labels|fine_label|class|class_?name|category|target",
-    r"dx|diagnosis|choice|species|breed|level|grade|tags?|y|(\w+_)?(label|class|category)(_?(id|name|index|idx))?",
+    r"dx|diagnosis|choice|species|breed|level|grade|tags?|(\w+_)?(label|class|category)(_?(id|name|index|idx))?",
+    r"(defect|disease|condition|finding|emotion)(_?(type|name))?",
 )
 # From the widest kind of group to the narrowest.
-_GROUPS = "group patient subject participant person user specimen animal case lesion study exam slide scan series"
-_GROUPS += " video clip sequence track scene"
+GROUP_WORDS = (
+    "group", "patient", "subject", "participant", "person", "specimen", "animal", "case", "lesion", "study", "exam",
+    "slide", "scan", "series", "video", "clip", "sequence", "track", "scene",
+)  # fmt: skip
+_NO_GROUP = ("na", "n/a", "none", "null", "unknown", "-", "?")
 _SPLITS = ("split", "part", "set", "subset")
 _FLAGS: dict[str, tuple[Part, Part]] = {  # the part where it is false, and where it is true
     **dict.fromkeys(("is_train", "is_training", "is_training_image"), ("test", "train")),
@@ -64,16 +68,19 @@ class Columns:
     def group(self) -> str | None:
         if self._layout.group is not None:
             name = column_name(self._layout.group)
-            return name if name in self._free and name not in (NONE, IMAGE, FOLDERS, SUBFOLDERS) else None
-        for word in _GROUPS.split():
+            return name if name in self._free and name not in (NONE, IMAGE, SUBFOLDERS) else None
+        for word in GROUP_WORDS:
             for name in self._free:
                 is_named_so = re.fullmatch(rf"{word}_?(id|uid|no|nr|num|number|name|code)?", name)
-                if is_named_so and name not in self._asked and (name == "group" or not self._is_the_label(name)):
+                is_free = name not in self._asked and name not in self._one_hot_columns
+                if is_named_so and is_free and (name == "group" or not self._is_the_label(name)):
                     return name
         return None
 
     def groups(self) -> list[str] | None:
-        return None if self.group is None else self._spelled_one_way(self._free[self.group])
+        if self.group is None:
+            return None
+        return self._spelled_one_way(["" if cell.lower() in _NO_GROUP else cell for cell in self._free[self.group]])
 
     def unused(self, label: str) -> list[str]:
         """Those in which some images share a value, so that they might be groups or a split."""
@@ -89,16 +96,15 @@ class Columns:
         )
 
     def possible_labels(self) -> list[Labels]:
-        free = [name for name in self._free if name not in (self.split, self.group)]
+        free = [name for name in self._free if name not in (self.split, self.group, *self._one_hot_columns)]
         for pattern in _LABELS:
             if named := [name for name in free if re.fullmatch(pattern, name)]:
                 found = [Labels(name, self._free[name], True) for name in named]
                 if not all(agree(each.values, found[0].values) for each in found[1:]):
                     return [Labels(each.column, each.values, False) for each in found]
                 return [min(found, key=lambda each: each.values[0].isdigit())]  # names are better than numbers
-        binary = [name for name in free if all(cell.lower() in _TRUTHS for cell in set(self._free[name]))]
-        if len(binary) > 1 and self._ones(binary).count(1) / len(self.table) > 0.95:
-            return [self._one_hot(binary)]
+        if self._one_hot_columns:
+            return [self._one_hot(self._one_hot_columns)]
         is_alone = len(self.table.columns) == 2
         return [Labels(name, self._free[name], False) for name in free if is_alone or self._could_be_classes(name)]
 
@@ -124,7 +130,7 @@ class Columns:
         if name in _FLAGS:
             return set(counts) <= set(_TRUTHS)
         are_parts = sum(counts[part] for part in PART_NAMES) / len(self.table)
-        return name == "split" or (are_parts > 0.5 and (name in _SPLITS or not re.fullmatch("|".join(_LABELS), name)))
+        return name == "split" or (are_parts > 0.5 and (name in _SPLITS or not is_label_name(name)))
 
     def _parts_by(self, name: str) -> list[Part]:
         known = {text: _FLAGS[name][truth] for text, truth in _TRUTHS.items()} if name in _FLAGS else PART_NAMES
@@ -136,11 +142,18 @@ class Columns:
 
     def _is_the_label(self, name: str) -> bool:
         """As when each person is a class."""
-        labels = [cells for other, cells in self._free.items() if re.fullmatch("|".join(_LABELS), other)]
+        labels = [cells for other, cells in self._free.items() if is_label_name(other)]
         return any(agree(self._free[name], cells) for cells in labels)
 
     def _could_be_classes(self, name: str) -> bool:
         return not re.fullmatch(_NO_LABELS, name) and 1 < len(set(self._free[name])) <= max(2, len(self.table) // 2)
+
+    @cached_property
+    def _one_hot_columns(self) -> list[str]:
+        """All those of 0 and 1, if nearly every row has a single 1 among them."""
+        binary = [name for name, cells in self._free.items() if all(cell.lower() in _TRUTHS for cell in set(cells))]
+        binary = [name for name in binary if name not in _FLAGS]
+        return binary if len(binary) > 1 and self._ones(binary).count(1) > 0.95 * len(self.table) else []
 
     def _ones(self, columns: Sequence[str]) -> list[int]:
         rows = zip(*(self._free[name] for name in columns), strict=True)
@@ -161,6 +174,10 @@ class Columns:
         places = {cell: at for at, cell in enumerate(cells)}
         refuse_respellings({cell: self.table.row(at) for cell, at in places.items()})
         return cells
+
+
+def is_label_name(column: str) -> bool:
+    return bool(re.fullmatch("|".join(_LABELS), column))
 
 
 def agree(one: Sequence[str], other: Sequence[str]) -> bool:

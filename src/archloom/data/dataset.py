@@ -9,13 +9,13 @@ import numpy as np
 from archloom.cores import usable_cores
 from archloom.data import findings
 from archloom.data.cache import Cache
-from archloom.data.history import digests_by_0_4, history_of, record_split
+from archloom.data.history import digests_by_0_4, history_of, list_as_before, record_split
 from archloom.data.images import ImageSet
 from archloom.data.inspection import with_levels
 from archloom.data.kinship import Kinship, near_pairs
 from archloom.data.layout import IMAGE, Layout
 from archloom.data.listing import Entry, printable, thinned
-from archloom.data.sources import Data, describe_source, list_data, location
+from archloom.data.sources import Data, describe_source, location
 from archloom.data.splits import TEST, TRAIN, VALIDATION, Sides, assign_parts
 from archloom.errors import ArchloomError, names
 from archloom.inference.files import ImageFile
@@ -77,7 +77,7 @@ def read_dataset(
 
     `rule` is that of a finished model, if the images are for it.
     """
-    listing, source = list_data(data, layout, downloading), describe_source(data)
+    (listing, layout), source = list_as_before(data, layout, earlier, downloading), describe_source(data)
     fewest = max(_FEWEST_IMAGES, _FEWEST_PER_CLASS * len(_check_classes(source, listing.entries)))
     cache, offered = Cache(listing, largest_side := max(size or 0, DETAIL_PIXELS)), len(listing.entries)
     if (sample := allow(Reading(offered, min(fewest, offered), cache.seconds_an_image))) is not None:
@@ -137,6 +137,7 @@ def read_dataset(
         sample=sample,
     )
     shown = findings.near_copy_examples(kin, _SHOWN_NEAR_COPIES)
+    settings = layout.model_dump(mode="json", exclude_defaults=True)
     content = digest(records["file_digest"].tobytes() + repr([layout.group, *(e[1:4] for e in entries)]).encode())
     return Dataset(
         train=ImageSet(store, rows[train], labels[train], len(classes)),
@@ -147,7 +148,7 @@ def read_dataset(
         has_given_test=entries[test[0]].part == "test",
         near_copies=[{printable(entries[at].path): listing.file(entries[at]) for at in pair} for pair in shown],
         summary=summary,
-        split=record_split(kin, sides, prints, earlier),
+        split=record_split(kin, sides, prints, earlier).replace(source=summary.source, layout=settings),
         content_digest=content,
         digest=digest(content.encode() + sides.parts.astype(np.uint8).tobytes()),
         former_digests=lambda: digests_by_0_4(kin),
@@ -196,7 +197,12 @@ def _require_a_test(source: str, kin: Kinship, labels: np.ndarray, sides: Sides,
             "Add new images, or leave out --from."
         )
     if VALIDATION not in sides.parts or TEST not in sides.parts:
+        if groups := {entry.group for entry in kin.entries} - {""}:
+            raise ArchloomError(
+                f"No honest test is possible: {source} has too few groups ({names(groups)}) to hold some out for "
+                "validation and testing. Add groups. If their images are independent after all, give --group none."
+            )
         raise ArchloomError(
             f"{source} has too few different images to hold some out for validation and testing. "
-            "Add images: each class needs at least three scenes or groups, and twenty or more is better."
+            "Add images: each class needs at least three that are not alike, and twenty or more is better."
         )

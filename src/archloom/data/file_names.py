@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from archloom.data.listing import PART_NAMES, class_name
 from archloom.data.tree import Tree
 
-_NO_CLASS = {*PART_NAMES, *"copy dsc dscf dscn frame image img mvimg p photo pic pxl scan screenshot".split()}  # noqa: SIM905
+_CAMERA_WORDS = """at burst capture copy dji download dsc dscf dscn fb frame gopr image images img mvimg p pano photo
+pic picture pxl scan screen screenshot shot snapshot unnamed untitled vid video wa whatsapp"""
+_NO_CLASS = {*PART_NAMES, *_CAMERA_WORDS.split()}
 _MASK = r"(masks?|seg|segs|segmentations?|trimaps?|annotations?|gt|ground_?truth|labels?|mattes?)"
 _FEWEST_OF_A_CLASS = 3
 
@@ -23,10 +25,16 @@ def classes_in_names(paths: Iterable[str], by_number: bool) -> dict[str, str]:
     return {path: class_name(label) for path, label in found.items() if label}
 
 
-def are_believable(classes: dict[str, str], images: int) -> bool:
-    """Several classes of several images, which cover nearly all of them."""
-    counts = Counter(classes.values())
-    return len(counts) > 1 and sum(each for each in counts.values() if each >= _FEWEST_OF_A_CLASS) >= 0.9 * images
+def believable_classes(labels: Sequence[str]) -> set[str]:
+    """Those with several images, if there are several such and they cover nearly all. The rest are stray files."""
+    counts = {label: count for label, count in Counter(labels).items() if label and count >= _FEWEST_OF_A_CLASS}
+    return set(counts) if len(counts) > 1 and sum(counts.values()) >= 0.9 * len(labels) else set()
+
+
+def originals_in_names(paths: Iterable[str]) -> dict[str, str]:
+    """By path, for augmented copies that carry their original's name and a hash, as in cat_jpg.rf.3f2a….jpg."""
+    matches = (re.search(r"([^/]+)\.rf\.[0-9a-f]{32}\.", path) for path in paths if ".rf." in path)
+    return {each.string: each[1] for each in matches if each}
 
 
 def _words(stem: str) -> list[str]:
@@ -37,7 +45,7 @@ def _words(stem: str) -> list[str]:
 def mask_pattern(tree: Tree) -> str | None:
     """A pattern for the files that are named as masks and have a namesake that is not, if there are many.
 
-    Classes such as with_mask and without_mask do not count, as both carry the word.
+    Classes such as mask and nomask do not count, as both carry the word.
     """
     in_a_name = re.compile(rf"(?i)[-_. ]{_MASK}(?=[-_]?\d*$)")
     holders = {name for folder in tree.images for name in folder if re.search(rf"(?i)(^|[-_. ]){_MASK}$", name)}
@@ -49,7 +57,7 @@ def mask_pattern(tree: Tree) -> str | None:
                 marked[holder or f"*{found[0]}*"].append(stem[: found.start()])
             elif holder:
                 marked[holder].append(stem)
-            else:
+            elif not any("mask" in name.lower() for name in folder[-1:]):
                 plain.add(stem)
     for pattern, stems in marked.items():
         if 2 * sum(stem in plain for stem in stems) > len(stems) >= _FEWEST_OF_A_CLASS:

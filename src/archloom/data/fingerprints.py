@@ -22,9 +22,10 @@ class Kind(IntEnum):
     """What an image is like. Further down the list, different images look more alike, so copies must agree better."""
 
     SCENE = 0
-    RULED = 1  # mostly straight lines, such as a solar cell or a fabric
-    OBJECT = 2  # on a plain background, such as a garment in a catalogue
-    DIAGRAM = 3  # nearly empty, in two tones or of one repeating pattern, such as a digit or a circle
+    ALTERED_SCENE = 1  # only of a pair: a scene, and what it may become with a black border or a burnt-out sky
+    RULED = 2  # mostly straight lines, such as a solar cell or a fabric
+    OBJECT = 3  # on a plain background, such as a garment in a catalogue
+    DIAGRAM = 4  # nearly empty, in two tones or of one repeating pattern, such as a digit or a circle
 
 
 def thumbnail(image: Image.Image) -> bytes:

@@ -1,7 +1,6 @@
 """What the names of folders say about the images in them: their part, their class and their group."""
 
 import re
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
@@ -12,7 +11,6 @@ from archloom.inference.files import Folder
 
 # A folder that only holds files, such as images_part_2 or batch0.
 _CONTAINER = r"(image|img|jpe?g|png|data|dataset|files|upload|part|batch|shard|chunk|folder)s?"
-_FEWEST_GROUPS_A_CLASS = 5
 
 
 def is_container(name: str) -> bool:
@@ -21,8 +19,11 @@ def is_container(name: str) -> bool:
 
 
 class Folders:
-    def __init__(self, folders: Iterable[Folder]) -> None:
-        """Of the folders that hold images. A folder that only wraps the others is looked through."""
+    def __init__(self, folders: Iterable[Folder], are_classes: bool = False) -> None:
+        """Of the folders that hold images. A folder that only wraps the others is looked through.
+
+        With `are_classes`, a lone `train` beside other folders is a class.
+        """
         listed = list(folders)
         self._depth = 0
         while len({each[: self._depth + 1] for each in listed}) == 1 and min(map(len, listed)) > self._depth + 1:
@@ -30,7 +31,9 @@ class Folders:
         self._inner = {folder: folder[self._depth :] for folder in listed}
         self._tops = {inner[0] for inner in self._inner.values() if inner}
         self._nesting = {inner[0] for inner in self._inner.values() if len(inner) > 1}
-        self._top_parts = self._parts_at_the_top()
+        self.top_parts = self._parts_at_the_top()
+        if are_classes and len(self.top_parts) == 1 < len(self._tops):
+            self.top_parts = {}
         self.parts: dict[Folder, Part | None] = {}  # None for a folder that stands beside the parts
         self.below: dict[Folder, Folder] = {}  # from the class folder down
         self._place()
@@ -51,10 +54,10 @@ class Folders:
         for inner in self._inner.values():
             children[inner[:1]].add(inner[1:2])
         for folder, inner in self._inner.items():
-            if self._top_parts:
+            if self.top_parts:
                 is_wrapped = len(children[inner[:1]]) == 1 and len(inner) > 2
                 is_wrapped = is_wrapped and bool(part_named_in(inner[1]) or is_container(inner[1]))
-                self.parts[folder] = self._top_parts.get(inner[0]) if inner else None
+                self.parts[folder] = self.top_parts.get(inner[0]) if inner else None
                 self.below[folder] = inner[1 + is_wrapped :]
             elif is_class_then_part:
                 self.parts[folder], self.below[folder] = PART_NAMES[inner[1].lower()], inner[:1]
@@ -80,22 +83,11 @@ class Folders:
             found[classes[folder]].add(name)
         return found
 
-    def subfolder_names(self) -> set[str]:
-        """Those of classes that have several, and that may be more than shelves."""
-        several = (each for each in self._subfolders.values() if len(each) > 1)
-        return {name for each in several for name in each if not is_container(name)}
-
-    def have_groups(self) -> bool:
-        """Whether the classes are divided into many numbered subfolders, as clips and patients are."""
-        found, counts = self.subfolder_names(), [len(each) for each in self._subfolders.values()]
-        are_numbered = 2 * sum(bool(re.search(r"\d", name)) for name in found) > len(found)
-        return are_numbered and statistics.median(counts) >= _FEWEST_GROUPS_A_CLASS
-
     def doubt(self) -> str | None:
         """Why the folders might not be classes, with the setting that applies if they are not."""
-        top, others = self._top_parts, self._tops - set(self._top_parts)
+        top, others = self.top_parts, self._tops - set(self.top_parts)
         if len(top) == 1 and others:
-            cure = f"If it is a part, give --ignore {min(others)}; if it is a class, rename it"
+            cure = f"If it is a part, rename {min(others)} to val or test, or give --ignore {min(others)}"
             return f"{names(top)} could be a class or a part of the data, beside {names(others)}. {cure}"
         if not top:
             deep = [inner for inner in self._inner.values() if len(inner) > 2 and inner[1].lower() in PART_NAMES]

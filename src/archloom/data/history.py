@@ -1,16 +1,42 @@
 """What a run has seen: writing that into split.json, and finding those images again in other data."""
 
 import hashlib
+from contextlib import nullcontext
 
 import numpy as np
 
 from archloom.data.kinship import Kinship
-from archloom.data.layout import IMAGE, Layout
-from archloom.data.listing import printable
+from archloom.data.layout import IMAGE, NONE, Layout
+from archloom.data.listing import Listing, printable
 from archloom.data.near_copies import has_known_signs, signs_of
+from archloom.data.sources import Data, list_data, location
 from archloom.data.splits import TEST, TRAIN, VALIDATION, History, Sides
+from archloom.errors import ArchloomError
 from archloom.inference.images import PixelRule
+from archloom.runs.clock import OffTheClock
 from archloom.runs.data import Split
+
+
+def list_as_before(
+    data: Data, layout: Layout, earlier: Split | None, downloading: OffTheClock = nullcontext
+) -> tuple[Listing, Layout]:
+    """With the earlier run's settings wherever none is given now. Of those, only groups carry over to other data."""
+    settings = {name: value for name, value in (earlier.layout if earlier else {}).items() if not getattr(layout, name)}
+    if earlier and earlier.source != location(data):
+        settings = {name: value for name, value in settings.items() if name == "group" and value not in (NONE, IMAGE)}
+    if not settings:
+        return list_data(data, layout, downloading), layout
+    named = " ".join(
+        f"--{name} {value if isinstance(value, str) else ' '.join(value)}" for name, value in settings.items()
+    )
+    try:
+        listing = list_data(data, combined := layout.replace(**settings), downloading)
+    except ArchloomError:
+        listing = list_data(data, layout, downloading)
+        listing.notes.append(f"The earlier run's {named} does not suit this data, and is not used.")
+        return listing, layout
+    listing.notes.append(f"As in the earlier run: {named}.")
+    return listing, combined
 
 
 def record_split(kin: Kinship, sides: Sides, fingerprints: np.ndarray, earlier: Split | None) -> Split:

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from archloom.data.annotations import Annotation
 from archloom.data.columns import Labels, agree
-from archloom.data.file_names import are_believable, classes_in_names
+from archloom.data.file_names import believable_classes, classes_in_names
 from archloom.data.folders import Folders
 from archloom.data.layout import FOLDERS, NAMES, SUBFOLDERS
 from archloom.data.tree import Tree
@@ -20,6 +20,7 @@ class Labelling:
     paths: list[str]
     labels: list[str]  # one for each path; empty where a table has none
     columns: list[tuple[Annotation, Labels]] = field(default_factory=list)
+    folders: Folders | None = None  # if they are what the labels come from
 
     @property
     def classes(self) -> set[str]:
@@ -29,6 +30,23 @@ class Labelling:
     def is_sure(self) -> bool:
         """Whether a table calls these its labels."""
         return any(labels.is_sure for _, labels in self.columns)
+
+    @property
+    def is_all_different(self) -> bool:
+        """As checksums and captions are."""
+        return 2 * len(self.classes) > len(self.paths)
+
+    def extended_by(self, other: "Labelling") -> "Labelling":
+        """With the images that only the other labels, such as a test folder without classes. The two must agree."""
+        own, rows = dict(zip(self.paths, self.labels, strict=True)), list(zip(other.paths, other.labels, strict=True))
+        called = {name: name for name in self.classes} | {
+            label: own[path] for path, label in rows if path in own and label
+        }
+        more = {path: called[label] for path, label in rows if path not in own and label in called}
+        if not more:
+            return self
+        origin = f"{self.origin} and {other.origin}"
+        return replace(self, origin=origin, paths=[*self.paths, *more], labels=[*self.labels, *more.values()])
 
     def agrees_with(self, other: "Labelling") -> bool:
         known = dict(zip(other.paths, other.labels, strict=True))
@@ -42,14 +60,17 @@ def by_folders(tree: Tree, folders: Folders, setting: str = FOLDERS) -> Labellin
     named = folders.names_at(int(setting == SUBFOLDERS))
     paths = [path for folder in named for path in tree.paths_in(folder)]
     labels = [label for folder, label in named.items() for _ in tree.images[folder]]
-    return Labelling(setting, f"the names of the {setting}", paths, labels)
+    return Labelling(setting, f"the names of the {setting}", paths, labels, folders=folders)
 
 
 def by_names(tree: Tree, folders: Folders, is_asked_for: bool) -> Labelling | None:
     placed = {folder: tree.paths_in(folder) for folder, part in folders.parts.items() if part}
     found = classes_in_names((path for paths in placed.values() for path in paths), by_number=is_asked_for)
     training = [path for folder, paths in placed.items() if folders.parts[folder] == "train" for path in paths]
-    if not (is_asked_for or are_believable({path: found[path] for path in training if path in found}, len(training))):
+    if not is_asked_for:
+        classes = believable_classes([found.get(path, "") for path in training])
+        found = {path: label for path, label in found.items() if label in classes}
+    if not found:
         return None
     return Labelling(NAMES, "the file names", list(found), list(found.values()))
 

@@ -14,7 +14,7 @@ NONE, IMAGE = "none", "image"
 
 class Layout(Value):
     labels: str | None = None
-    group: str | None = None  # a column, SUBFOLDERS, FOLDERS or NONE; with IMAGE, near-copies are independent too
+    group: str | None = None  # a column, SUBFOLDERS or NONE; with IMAGE, near-copies are independent too
     split: str | None = None  # a column, or NONE to pool the given parts
     ignore: tuple[str, ...] = ()  # patterns of files and folders
 

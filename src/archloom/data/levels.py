@@ -4,24 +4,32 @@ import math
 
 import numpy as np
 
-_MOST_SIDE = 256  # larger images are looked at in strides
-_ODD_PIXELS, _FEWEST_ODD_PIXELS = 0.001, 2  # at either end of an image's values
 _ODD_IMAGES = 0.01
+_MARGIN = 0.05  # of the range, for fine detail that reaches further than any patch
 _ENOUGH_OF_A_SCALE, _STEPS = 1 / 3, 16
 
 
 def value_range(values: np.ndarray) -> tuple[float, float]:
-    """An image's lowest and highest values, without hot and dead pixels or a value that marks missing data."""
-    sample = values[:: 1 + len(values) // _MOST_SIDE, :: 1 + values.shape[1] // _MOST_SIDE].ravel()
-    sample = np.sort(sample[np.isfinite(sample)])
-    if not len(sample):
-        return 0, 0
-    inner = sample[sample.searchsorted(sample[0], "right") : sample.searchsorted(sample[-1])]
-    for kept in (inner, sample):  # a flat image, or one of two or three tones, has nothing between its extremes
-        odd = max(_FEWEST_ODD_PIXELS, int(_ODD_PIXELS * len(kept))) * values.shape[2]
-        if len(kept) > 2 * odd and kept[odd] < kept[-1 - odd]:
-            return float(kept[odd]), float(kept[-1 - odd])
-    return (float(sample[len(sample) // 2]),) * 2
+    """The lowest and the highest value that a whole patch of 2×2 pixels reaches, as no hot or dead pixel or line does.
+
+    The very lowest and highest values are left out, as they may mark missing data.
+    """
+    numbers = values.astype(np.result_type(values, np.float32))
+    numbers[~np.isfinite(numbers)] = np.nan
+    low, high = np.fmin.reduce(numbers, None), np.fmax.reduce(numbers, None)
+    # An image of a few tones has nothing between its extremes.
+    for kept in (np.where((numbers == low) | (numbers == high), np.nan, numbers), numbers):
+        darkest = np.fmin.reduce(_over_patches(np.maximum, kept), None, initial=np.inf)
+        lightest = np.fmax.reduce(_over_patches(np.minimum, kept), None, initial=-np.inf)
+        if darkest < lightest:
+            return float(darkest), float(lightest)
+    usual = 0 if np.isnan(low) else float(np.nanmedian(numbers))
+    return usual, usual
+
+
+def _over_patches(combine: np.ufunc, values: np.ndarray) -> np.ndarray:
+    rows = combine(values[1:], values[:-1])
+    return combine(rows[:, 1:], rows[:, :-1])
 
 
 def choose_levels(lows: np.ndarray, highs: np.ndarray, floats: bool) -> tuple[float, float]:
@@ -31,5 +39,6 @@ def choose_levels(lows: np.ndarray, highs: np.ndarray, floats: bool) -> tuple[fl
     top = 1 if floats and high <= 1 else max(255, 2 ** math.ceil(high).bit_length() - 1)
     if low >= 0 and (high - low >= _ENOUGH_OF_A_SCALE * top or high == low):
         return 0, top  # the scale of a sensor of so many bits, or the one from 0 to 1
+    low, high = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
     step = 2.0 ** math.floor(math.log2((high - low or 1) / _STEPS))
     return math.floor(low / step) * step, (math.floor(high / step) + 1) * step

@@ -45,10 +45,11 @@ def _is_enough(each: Agreement, kinds: np.ndarray) -> np.ndarray:
     # Something may have moved within a scene. Before a fixed camera that could be the very thing to classify.
     is_sharp_scene = (each.fine > np.where(has_moved, 0.65, 0.8)) & (each.bold > 0.75)
     is_soft_scene = (each.fine > 0.5) & (each.bold > 0.87) & (each.shading < 0.1 * each.contrast)
+    is_altered_scene = (each.fine > 0.82) & (each.bold > 0.72)
     is_object = (each.fine > 0.94) & (each.bold > 0.95)
     # Parts from one mould or ingot share even their grain, and differ only in their shading.
     is_ruled = (each.fine > 0.9) & (each.bold > 0.85) & (has_moved | (each.shading < 0.25 + 0.002 * each.contrast))
-    return np.choose(kinds, [is_sharp_scene | is_soft_scene, is_ruled, is_object])
+    return np.choose(kinds, [is_sharp_scene | is_soft_scene, is_altered_scene, is_ruled, is_object])
 
 
 def _are_alike_as_they_lie(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -55,9 +55,13 @@ def thinned(entries: Sequence[Entry], most: int) -> list[Entry]:
 
 
 def part_named_in(text: str) -> Part | None:
-    """By the last word that names one, as in seg_train, TestSet or data/test-00000.parquet."""
-    words = [re.sub("(data)?(set|images)?$", "", word) for word in re.findall("[a-z]+", text.lower())]
+    """By the last word that names one, as in seg_train, trainLabels or data/test-00000.parquet."""
+    words = [re.sub("(data)?(set|images)?$", "", word) for word in words_in(text)]
     return next((PART_NAMES[word] for word in reversed(words) if word in PART_NAMES), None)
+
+
+def words_in(text: str) -> list[str]:
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text)]
 
 
 def class_name(label: object) -> str:

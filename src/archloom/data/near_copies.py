@@ -13,7 +13,7 @@ from archloom.data.likeness import are_near_copies
 
 _SORTINGS, _PLANES, _NEIGHBOURS = 40, 16, 16
 _MOST_DIFFERING_SIGNS, _MOST_SIGNS_OF_A_COPY = 44, 12  # of a pattern's 121
-_LEAST_SIMILARITY = np.array([0.55, 0.7, 0.7, 0.7])  # by kind
+_LEAST_SIMILARITY = np.array([0.55, 0.7, 0.7, 0.7, 0.7])  # by kind
 _MOST_FAILURES, _MOST_ROUNDS = 2, 8  # comparisons for one image
 _PAIRS_AT_ONCE, _ROWS_AT_ONCE = 64, 4096
 
@@ -78,7 +78,9 @@ def _candidates(fingerprints: np.ndarray, labels: np.ndarray) -> tuple[np.ndarra
     alike = np.concatenate([similarity(*patterns[some.T]) for some in _in_chunks(pairs, _ROWS_AT_ONCE)])
     # Two views of one scene under different labels differ in something that matters.
     least = np.where(labels[pairs[:, 0]] == labels[pairs[:, 1]], Kind.SCENE, Kind.RULED)
-    kinds = np.maximum(fingerprints["kind"][pairs].max(1), least)
+    lower, higher = np.sort(fingerprints["kind"][pairs]).T
+    is_altered = (lower == Kind.SCENE) & np.isin(higher, (Kind.RULED, Kind.OBJECT))
+    kinds = np.maximum(np.where(is_altered, Kind.ALTERED_SCENE, higher), least)
     kept = np.flatnonzero(alike > _LEAST_SIMILARITY[kinds])
     kept = kept[np.argsort(-alike[kept], kind="stable")]
     return pairs[kept], kinds[kept]

@@ -11,7 +11,7 @@ from typing import IO
 
 from archloom.data.listing import Entry, Listing
 from archloom.errors import ArchloomError
-from archloom.storage import FORMAT, Document, cache_folder, digest
+from archloom.storage import Document, cache_folder, digest
 
 MOST_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, 1 << 30
 
@@ -40,7 +40,7 @@ def packed(fill: Fill, name: str | None = None, version: str = "") -> Listing:
     """A pack with a name is filled again only when its version changes. One without is known by its content."""
     import filelock  # it imports asyncio, which `predict` should not wait for
 
-    folder = cache_folder(f"packs-{FORMAT}")
+    folder = cache_folder("packs-1")
     if name is None:
         return _write(fill, folder, None)
     path = folder / digest(os.fsencode(name))

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import defaultdict
-from contextlib import nullcontext, redirect_stdout
+from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -84,8 +84,11 @@ def _list_folder(folder: Path, layout: Layout) -> Listing:
         return _list_tree(tree, layout, {})
     from archloom.data.parquet import image_columns, read_columns  # only Parquet waits for pyarrow
 
-    packs = [file for file in parquet if image_columns(file)]
-    loose, tables = sum(map(len, tree.images.values())), [file for file in parquet if file not in packs]
+    loose, packs, tables = sum(map(len, tree.images.values())), list[Path](), list[Path]()
+    for file in parquet:
+        # Among many images, a damaged file is a stray one.
+        with suppress(ArchloomError) if loose > 3 * len(parquet) else nullcontext():
+            (packs if image_columns(file) else tables).append(file)
     if not packs or (loose and layout.labels in ("folders", "subfolders", "names")):
         return _list_tree(tree, layout, {file.relative_to(folder).as_posix(): read_columns(file) for file in tables})
     listing = _list_parquet(folder, packs, layout)

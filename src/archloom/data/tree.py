@@ -5,7 +5,7 @@ import posixpath
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +21,7 @@ class Tree:
     others: list[str]  # the paths of all other files
     empty: list[Folder]  # the folders with no image of their own
     read: Callable[[str], bytes]
+    _indices: dict[int, dict[str, list[str]]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -69,23 +70,22 @@ class Tree:
         A cell may lack its folders or its suffix, or have folders of another machine. Among files of that name, the
         one wins whose path agrees furthest, that lies below the table, or whose folder the row or the table names.
         """
-        wanted = posixpath.normpath(cell.replace("\\", "/"))
-        found = self._by_name.get(_plain(name := posixpath.basename(wanted)), [])
-        if len(found) < 2:
+        wanted, here = posixpath.normpath(cell.replace("\\", "/")), posixpath.dirname(table)
+        *folders, name = _plain(wanted).split("/")
+        if len(found := self._ending_in(name)) < 2:
             return found
-        here = posixpath.dirname(table)
         if (exact := posixpath.normpath(posixpath.join(here, wanted))) in self._all:
             return [exact]
-        words, part = set(map(_plain, row())), part_named_in(table)
+        depth = 1
+        while depth <= len(folders) and len(found) > 1 and (closer := self._ending_in(*folders[-depth:], name)):
+            found, depth = closer, depth + 1
+        if depth == 1:
+            found = [path for each in set(map(_plain, row())) for path in self._ending_in(each, name)] or found
+        part = part_named_in(table)
 
-        def fit(path: str) -> tuple[int, ...]:
-            return (
-                shared_folders(wanted, path),
-                path.startswith(f"{here}/"),
-                len(words.intersection(_plain(path).split("/")[:-1])),
-                part is not None and part_named_in(posixpath.dirname(path)) == part,
-                name in path,
-            )
+        def fit(path: str) -> tuple[bool, ...]:
+            is_in_its_part = part is not None and part_named_in(posixpath.dirname(path)) == part
+            return path.startswith(f"{here}/"), is_in_its_part, posixpath.basename(wanted) in path
 
         fits = list(map(fit, found))
         best = max(fits)
@@ -95,14 +95,16 @@ class Tree:
     def _all(self) -> set[str]:
         return set(self.paths())
 
-    @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for folder, names in self.images.items():
-            for name, path in zip(map(_plain, names), self.paths_in(folder), strict=True):
-                found[name].append(path)
-                found[name.rpartition(".")[0]].append(path)
-        return found
+    def _ending_in(self, *tail: str) -> list[str]:
+        """The images whose last folders and name, with or without its suffix, are these."""
+        if (index := self._indices.get(depth := len(tail))) is None:
+            index = self._indices[depth] = defaultdict(list)
+            for folder, names in self.images.items():
+                start = _plain("/".join((*folder, "")[-depth:]))
+                for name, path in zip(map(_plain, names), self.paths_in(folder), strict=True):
+                    index[start + name].append(path)
+                    index[start + name.rpartition(".")[0]].append(path)
+        return index.get("/".join(tail), [])
 
     def other_kinds(self) -> Counter[str]:
         """How many files of each suffix are no images."""

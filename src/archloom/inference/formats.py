@@ -2,6 +2,7 @@
 
 import importlib.util
 import io
+import re
 import struct
 import threading
 import zlib
@@ -14,6 +15,8 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_JPEG_2000_STARTS = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
+_BITS, _PHOTOMETRIC, _SAMPLES, _NUMBERS, _VOLUME_DEPTH = 258, 262, 277, 339, 32997  # TIFF's tags
 _MOST_JPEG_PIXELS = 400_000_000  # Pillow's limit for every format is below what some phones take
 _COMMON_FORMATS = ("JPEG", "PNG")
 _RARER_FORMATS = ("AVIF", "BMP", "GIF", "HEIF", "JPEG2000", "PPM", "TIFF", "WEBP")  # not EPS, which is a program
@@ -92,24 +95,41 @@ def is_beyond_pillow(content: bytes) -> bool:
     if content.startswith(PNG_START):
         return content[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # 16 bits, and several channels
     if not content.startswith(TIFF_STARTS):
-        return False
+        return _deep_ppm_header(content) is not None or _is_deep_jpeg_2000(content)
     try:
         image = Image.open(io.BytesIO(content), formats=["TIFF"])
     except UnidentifiedImageError:
         return True
     tags = image.tag_v2  # type: ignore[attr-defined]
-    bits, samples, is_unsigned = tags.get(258, (1,))[0], tags.get(277, 1), tags.get(339, (1,))[0] == 1
-    is_plain = bits <= 8 or (bits <= 16 and samples == 1 and tags.get(262) == 1)
-    return not (is_plain and is_unsigned) or samples > len(image.getbands()) or image.mode == "RGBX"
+    bits, samples, is_unsigned = tags.get(_BITS, (1,))[0], tags.get(_SAMPLES, 1), tags.get(_NUMBERS, (1,))[0] == 1
+    is_plain = bits <= 8 or (bits <= 16 and samples == 1 and tags.get(_PHOTOMETRIC) == 1)
+    has_further = samples > len(image.getbands()) or image.mode == "RGBX" or tags.get(_VOLUME_DEPTH, 1) > 1
+    return has_further or not (is_plain and is_unsigned)
+
+
+def _deep_ppm_header(content: bytes) -> re.Match[bytes] | None:
+    header = re.match(rb"P6" + 3 * rb"(?:\s|#.*\n)+(\d+)" + rb"\s", content)
+    return header if header and int(header[3]) > 255 else None
+
+
+def _is_deep_jpeg_2000(content: bytes) -> bool:
+    if not content.startswith(_JPEG_2000_STARTS):
+        return False
+    channels, bits = struct.unpack_from(">HB", content, content.index(_JPEG_2000_STARTS[0]) + 40)
+    return channels > 1 and bits & 0x7F >= 8  # it is stored less one
 
 
 def load_samples(content: bytes, most_pages: int) -> tuple[list[np.ndarray], int, bool, int]:
-    """A PNG's or TIFF's first pages as height × width × samples; its page count, transparency and orientation."""
-    if content.startswith(PNG_START):
+    """The first pages as height × width × samples; the file's page count, transparency and orientation."""
+    if header := _deep_ppm_header(content):
+        shape = int(header[2]), int(header[1]), 3
+        return [np.ndarray(shape, ">u2", content, header.end()).astype(np.uint16)], 1, False, 1
+    if not content.startswith(TIFF_STARTS):
         import imagecodecs
 
-        _refuse_too_many(int(np.prod(struct.unpack_from(">II", content, 16), dtype=float)))
-        samples = imagecodecs.png_decode(_bare_png(content))
+        is_png = content.startswith(PNG_START)
+        Image.open(io.BytesIO(content := _bare_png(content) if is_png else content))  # refuses too many pixels
+        samples = imagecodecs.png_decode(content) if is_png else imagecodecs.jpeg2k_decode(content)
         return [samples], 1, samples.shape[2] in (2, 4), 1
     import tifffile
 
@@ -120,7 +140,9 @@ def load_samples(content: bytes, most_pages: int) -> tuple[list[np.ndarray], int
         pages = [np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, 2) for page in alike[:most_pages]]
         pages = [page.reshape(*page.shape[:2], -1) for page in pages]
         has_alpha = pages[0].shape[2] in (2, 4) and any(first.extrasamples[-1:]) and pages[0].dtype.kind == "u"
-        return pages, len(alike), has_alpha, int(first.tags.valueof(274, 1))
+        # Writers often mark a fourth band as transparency. True transparency is opaque somewhere.
+        has_alpha = has_alpha and pages[0][..., -1].max() == np.iinfo(pages[0].dtype).max
+        return pages, len(alike) * first.imagedepth, has_alpha, int(first.tags.valueof("Orientation", 1))
 
 
 def _refuse_too_many(pixels: int) -> None:

@@ -104,7 +104,7 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def _from_samples(first: list[np.ndarray], count: int, has_alpha: bool, orientation: int, pages: int) -> Picture:
-    are_channels = count == pages and first[0].shape[2] == 1
+    are_channels = count == pages == len(first) and first[0].shape[2] == 1
     samples = np.concatenate(first, 2) if are_channels else first[0]
     if orientation in _TURNS:
         samples = samples.swapaxes(0, 1) if orientation > 4 else samples

@@ -75,8 +75,8 @@ def _ask_for(url: str) -> None:
     """Raises if the hub will not serve the file. A download would first retry for 23 s, with no setting for less."""
     try:
         huggingface_hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-    except errors.HfHubHTTPError as error:
-        if not _is_passing(_status(error)):
+    except Exception as error:  # without a status, the connection has failed
+        if isinstance(error, errors.OfflineModeIsEnabled) or not _is_passing(_status(error)):
             raise
         time.sleep(_RETRY_SECONDS)
         huggingface_hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
@@ -92,7 +92,7 @@ def _status(error: BaseException) -> int:
 
 
 def _is_passing(status: int) -> bool:
-    return status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+    return status in (0, HTTPStatus.TOO_MANY_REQUESTS) or status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 def _refusal(error: BaseException) -> str | None:

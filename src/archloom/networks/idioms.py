@@ -70,8 +70,10 @@ def _names(code: CodeType) -> Iterator[str]:
 
 def _forward(layer: nn.Module, /, *inputs: Any, **named: Any) -> Any:
     is_one_image = bool(inputs and isinstance(inputs[0], Tensor) and inputs[0].dim() and inputs[0].shape[0] == 1)
-    with _Rewriting(is_one_image):
-        return type(layer).forward(layer, *inputs, **named)
+    with _Rewriting(is_one_image) as rewriting:
+        output = type(layer).forward(layer, *inputs, **named)
+    rewriting.write_back([output])
+    return output
 
 
 class _Rewriting(TorchFunctionMode):
@@ -80,17 +82,33 @@ class _Rewriting(TorchFunctionMode):
     def __init__(self, is_one_image: bool) -> None:
         self._is_one_image = is_one_image
         self._lengths: dict[int, Any] = {}  # what `len` has returned while tracing, and the traced size behind it
+        self._copies: dict[int, tuple[Tensor, Tensor, int]] = {}  # by id: a tensor, its would-be view and its version
+
+    def write_back(self, used: Iterable[Any]) -> None:
+        """`reshape` may copy where `view` would not, so a write to the copy goes to the original before its use."""
+        for original, copy, version in filter(None, map(self._copies.get, map(id, used))):
+            if copy._version != version:
+                original.copy_(copy.reshape(original.shape))
+                self._copies[id(original)] = original, copy, copy._version
+
+    def _viewed(self, reshape: Callable[..., Tensor], tensor: Tensor, *shape: Any) -> Tensor:
+        result = reshape(tensor, *shape)
+        if not (tensor.is_contiguous() or result.is_inference()) and result._base is None:
+            self._copies[id(tensor)] = tensor, result, result._version
+        return result
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
+        if self._copies and getattr(func, "__name__", "") not in ("size", "__get__"):
+            self.write_back(args)
         if func is Tensor.view and not kwargs and not isinstance(args[-1], torch.dtype):
-            func = Tensor.reshape
-        elif func is Tensor.view_as:
-            func = Tensor.reshape_as
-        elif func in (Tensor.squeeze, torch.squeeze) and len(args) == 1 and not kwargs:
+            return self._viewed(Tensor.reshape, args[0], *self._with_traced_length(args[1:]))
+        if func is Tensor.view_as:
+            return self._viewed(Tensor.reshape_as, *args, *(kwargs or {}).values())
+        if func in (Tensor.squeeze, torch.squeeze) and len(args) == 1 and not kwargs:
             return self._squeezed(args[0])
-        elif func is Tensor.__len__ and args[0].dim() and not isinstance(traced := args[0].shape[0], int):
+        if func is Tensor.__len__ and args[0].dim() and not isinstance(traced := args[0].shape[0], int):
             # int() would turn torch.export's symbolic size into a constant.
             length: Any = traced.node.hint if isinstance(traced, torch.SymInt) else int(traced)
             self._lengths[length] = traced

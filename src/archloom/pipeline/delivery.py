@@ -55,7 +55,7 @@ def deliver(finalists: Finalists) -> Result:
             "validation_accuracy": held_out.accuracy,
             "test_accuracy": test.accuracy,
             "test": test,
-            "training": ledger.journal.trainings.get(finalists.last_stage(winner.id) or FINAL),
+            "training": ledger.journal.trainings.get(finalists.last_stage(winner.id) or ""),
         }
     architecture = as_architecture(winner.architecture)
     architecture.write(ledger.folder.architecture)

@@ -132,7 +132,7 @@ def _same_data(folder: RunFolder, result: Result, data: Data | None) -> Dataset:
     if data is None and not (result.data.source and can_be_found(result.data.source)):
         raise ArchloomError("int8 is calibrated on the run's images. Say where they are with --data.")
     source, split = result.data.source if data is None else data, Split.read(folder.split)
-    size, layout = result.request.get("size"), Layout.among(result.request)
+    size, layout = result.request.get("size"), Layout.among(split.layout)
     dataset = read_dataset(
         source, size, lambda _: result.data.sample, earlier=split, layout=layout, rule=result.data.pixels
     )

@@ -10,31 +10,41 @@ from archloom.networks.weights import is_whole, read_tensors
 from archloom.pipeline.delivery import write_untested
 from archloom.pipeline.finalists import Finalists
 from archloom.pipeline.setup import Setup
+from archloom.runs.data import Split
 from archloom.runs.ledger import Ledger
 from archloom.runs.result import FINAL
+from archloom.training.evaluation import calibrate_norms
 
 
 def salvage(setup: Setup, ledger: Ledger) -> NoReturn:
     """Writes the best network so far, and raises an error that says how to go on."""
     folder, dataset = ledger.folder, setup.dataset
     cause = f"{folder.path} was begun by archloom 0.4, which split the images differently, so it cannot go on."
-    if not ledger.journal.finalists:
-        raise ArchloomError(f"{cause} It had not chosen a network yet. Give a new --out.")
-    finalists = Finalists(setup, ledger)
-    if is_whole(checkpoint := folder.checkpoint(FINAL)):
-        _load_checkpoint(finalists.network(finalists.standings()[0]), read_tensors(checkpoint)[0])
+    checkpoint = folder.checkpoint(FINAL)
+    if not (ledger.journal.trainings or is_whole(checkpoint) or folder.onnx.exists()):
+        raise ArchloomError(f"{cause} It had trained no network yet. Give a new --out.")
     split = dataset.split
-    if not dataset.has_given_test:
+    if folder.split.exists():  # Ctrl-C wrote the true one, and a model
+        split = Split.read(folder.split)
+    elif not dataset.has_given_test:
         split = split.replace(test={}, inherited=[*split.inherited, *split.test.values()])
-    write_untested(finalists, None, split, dataset.former_digests()[ledger.journal.data_digest])
+    latest = max((each.stat().st_mtime for each in folder.work.glob("*.safetensors")), default=0)
+    if not folder.onnx.exists() or folder.onnx.stat().st_mtime < latest:
+        finalists, rule = Finalists(setup, ledger), dataset.former_digests()[ledger.journal.data_digest]
+        network = finalists.network(leader := finalists.standings()[0])
+        if is_whole(checkpoint):
+            _load_checkpoint(network, read_tensors(checkpoint)[0])
+        if (rule.black, rule.white) == (dataset.summary.pixels.black, dataset.summary.pixels.white):
+            calibrate_norms(network, setup.task.images, leader.size, setup.task.device)
+        write_untested(finalists, finalists.before_joining(leader), split, rule)
     command = f"archloom train {shlex.quote(str(folder.architecture))} DATA --out NEW"
     reusing = f"--from {shlex.quote(str(folder.path))}"
     cure = (
         f"To train it on: {command} {reusing}"
-        if dataset.has_given_test
+        if split.test
         else f"To train and test it anew: {command}. If DATA has new images to test on, add {reusing}"
     )
-    raise ArchloomError(f"{cause} Its best network so far is now {folder.onnx}, untested. {cure}.")
+    raise ArchloomError(f"{cause} Its best network so far is {folder.onnx}, untested. {cure}.")
 
 
 def _load_checkpoint(network: nn.Module, tensors: dict[str, Tensor]) -> None:

@@ -44,8 +44,8 @@ def race_notes(finalists: Sequence[Candidate], leader: Candidate, delivered: Can
     lowest = min(rivals, key=lambda each: each.validation_loss or 0)
     if delivered.id != leader.id:
         notes.append(
-            f"The race's winner, candidate {leader.id}, was over a limit once exported. "
-            "This is a runner-up, without a final training."
+            f"The leading network, candidate {leader.id}, was over a limit once exported. "
+            f"This is a runner-up, without {'a final' if delivered.race else 'any'} training."
         )
     elif lowest.id != leader.id:
         notes.append(

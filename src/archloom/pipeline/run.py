@@ -86,7 +86,8 @@ def _run(read: Reader[Outcome_co], data: Data, folder: RunFolder, plan: Plan) ->
             subject.restore_model(folder)
             say(f"{folder.path} is already finished.")
             return subject.result(folder)
-        say(f"Resuming {folder.path} after {earlier.seconds:.0f} s.")
+        if earlier.data_digest == subject.digest:
+            say(f"Resuming {folder.path} after {earlier.seconds:.0f} s.")
         plan.clock.resume(earlier.seconds, earlier.uncounted_seconds)
     say("\n".join(subject.describe()))
 

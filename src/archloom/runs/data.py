@@ -41,6 +41,8 @@ class Split(Document):
     test: dict[str, str]
     inherited: list[str] = []  # noqa: RUF012  # what the runs behind --from had seen
     kin: list[str] = []  # noqa: RUF012  # files that were left out for their likeness to those seen
+    source: str | None = None  # as in `DataSummary`
+    layout: dict[str, str | list[str]] = {}  # noqa: RUF012  # the settings by which that was read
     signs: str = Field(default="", pattern="^[0-9a-f]*$")  # of the fingerprints of those seen, end to end
 
     def seen(self) -> set[str]:

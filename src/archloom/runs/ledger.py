@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from archloom.runs.clock import WAITING, Clock
+from archloom.runs.clock import Clock
 from archloom.runs.folder import Kind, RunFolder
 from archloom.runs.journal import Decided, Journal
 
@@ -44,8 +44,7 @@ class Ledger:
         causes = [f"{each:.0f} s {cause}" for cause, each in self._clock.uncounted.items() if each >= 1]
         if not causes or self.journal.request["budget"]["seconds"] is None:
             return []
-        kept = "" if set(self._clock.uncounted) == {WAITING} else " What a first use prepares is kept for later runs."
-        return [f"On top of --time came {', '.join(causes)}.{kept}"]
+        return [f"On top of --time came {', '.join(causes)}."]
 
     def update(self, candidate: int, **changes: object) -> None:
         listed = self.journal.candidates
