@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import archloom
-from archloom.cost.measure import tables_folder
+from archloom.cost.machine import tables_folder
 from archloom.inference.files import find_images
 from benchmarks.images import generated_images
 

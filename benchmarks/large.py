@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 from PIL import Image
 
-from archloom.cost.measure import tables_folder
+from archloom.cost.machine import tables_folder
 from archloom.runs.result import Result
 from archloom.storage import cache_folder
 from benchmarks.watching import measure_command

@@ -19,8 +19,8 @@ from archloom.inference.files import find_images
 from benchmarks.images import generated_images
 from benchmarks.store import results_folder
 
-_CASES = ((10_000, 64, 64), (100_000, 64, 64), (10_000, 320, 240), (100_000, 320, 240))
-_ROUNDS, _ALTERED, _SHOWN, _TILE = 5, 300, 60, 80
+_CASES = ((10_000, 64, 64), (100_000, 64, 64), (10_000, 320, 240))
+_ROUNDS, _ALTERED, _SHOWN, _TILE = 3, 300, 60, 80
 
 # As sitecustomize, this reaches the decoding processes too.
 _LEAVING_OUT = """

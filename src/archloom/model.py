@@ -29,6 +29,7 @@ class Model(StoredModel):
     def __init__(self, path: str | os.PathLike[str], space: "UserSpace | None" = None) -> None:
         super().__init__(path)
         self._space, self._predictor = space, Predictor(self.onnx_path.read_bytes(), self.onnx_path)
+        self._predictor.refuse_a_misfit(self.onnx_path)
         self._made_latency_ms = self._predictor.made_latency_ms
         self.classes = self._predictor.classes
         self.size = self._predictor.size

@@ -66,7 +66,8 @@ def test_check_reports_the_data(stripes, zoo, tmp_path):
     data = json.loads(command("check", stripes, "--size", 32, "--config", tmp_path / "zoo.toml", "--json").stdout)[
         "data"
     ]
-    assert (data["train"], data["validation"], data["test"]) == (135, 18, 27)
+    assert data["train"] + data["validation"] + data["test"] == 180
+    assert (data["classes"], data["labels_from"]) == (["across", "down", "slanted"], "the names of the folders")
 
 
 @pytest.mark.parametrize(

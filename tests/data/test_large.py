@@ -15,6 +15,7 @@ import archloom
 from archloom import ArchloomError, Budget
 from archloom.data import cache, resident, shards
 from archloom.data.dataset import read_dataset
+from archloom.data.layout import Layout
 from archloom.data.listing import Entry, thinned
 from archloom.data.resident import sampling_source
 from archloom.pipeline import reading
@@ -69,7 +70,7 @@ def test_decoding_that_was_cut_off_goes_on(tmp_path, decodings, monkeypatch, own
     assert len(list(own_cache.rglob("*.shard"))) == 1, "the slow shard is finished before the lock is given up"
     resumed = read_dataset(data)
     assert len(decodings) == 80
-    assert resumed.split == read_dataset(shutil.copytree(data, tmp_path / "copy")).split
+    assert resumed.digest == read_dataset(shutil.copytree(data, tmp_path / "copy")).digest
 
 
 def test_stale_shards_go_once_no_run_reads_them(tmp_path, own_cache):
@@ -148,7 +149,7 @@ def test_a_group_that_a_sampled_run_has_seen_is_no_test_for_a_later_run(tmp_path
     files = sorted(write_folder(tmp_path, noise_images("ab", 150)).glob("*/*.png"))
     groups = {f"{file.parent.name}/{file.name}": at // 10 for at, file in enumerate(files)}
     (tmp_path / "t.csv").write_text("path,label,group\n" + "".join(f"{p},{p[0]},{g}\n" for p, g in groups.items()))
-    first = read_dataset(tmp_path / "t.csv", allow=lambda _: 24).split
+    first = read_dataset(tmp_path, allow=lambda _: 40, layout=Layout(group="none")).split
     shown = {groups[path] for path in {**first.train, **first.validation}}
     assert shown & {groups[path] for path in read_dataset(tmp_path / "t.csv").split.test}
     assert not shown & {groups[path] for path in read_dataset(tmp_path / "t.csv", earlier=first).split.test}

@@ -17,6 +17,7 @@ from archloom.networks import families
 from archloom.networks.backbone import Backbone
 from archloom.networks.families import as_architecture, build_network, read_architecture
 from archloom.pipeline import exporting
+from archloom.runs.data import Split
 from archloom.runs.result import Result
 from tests.making import command, python, striped_images, write_folder
 
@@ -108,7 +109,9 @@ def test_training_starts_from_another_run_s_weights_on_new_classes(finished_run,
     options = {"epochs": 1, "from_": finished_run, "training": {"learning_rate": 1e-9}}
     result = archloom.train(finished_run, data, out=tmp_path / "new", **options)
     assert (result.classes, result.test_accuracy > 0.9) == (["flat", "upright"], True)
-    assert "that the earlier run was trained on" in result.data.notes[0]
+    earlier, later = (Split.read(run / "split.json") for run in (finished_run, tmp_path / "new"))
+    assert earlier.seen() & set(later.train.values())
+    assert not earlier.seen() & set(later.test.values())
     assert archloom.evaluate(tmp_path / "new", data).seen == 240 - result.data.test
     before, after = (load_file(run / "model.safetensors") for run in (finished_run, tmp_path / "new"))
     name = next(name for name, each in before.items() if each.dim() == 4)

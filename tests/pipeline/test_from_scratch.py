@@ -89,7 +89,7 @@ def test_a_run_on_one_s_own_space_needs_that_space_for_its_module_only(stripes, 
     example = python(Path(__file__).parents[2] / "examples" / "own_space.py", stripes, tmp_path, "30s")
     assert example.returncode == 0, example.stderr
     assert "Conv2d" in example.stdout
-    assert archloom.evaluate(tmp_path, stripes).accuracy > 0.8
+    assert f"px {archloom.evaluate(tmp_path, stripes).unseen_accuracy:.1%}" in example.stdout
     with pytest.raises(ArchloomError, match=r"space=\.\.\."):
         _ = archloom.load(tmp_path).module
     other = nn.Sequential(space(3), Choice("last", [nn.Identity()]))

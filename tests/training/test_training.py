@@ -178,3 +178,15 @@ def test_real_digits_are_not_flipped():
     digits = load_digits()
     pixels = np.repeat((digits.images * 15).astype(np.uint8)[..., None], 3, 3)
     assert harmless(image_set({digit: pixels[digits.target == digit][:50] for digit in range(10)})).isdisjoint(FLIPS)
+
+
+def test_bfloat16_steps_see_the_latest_weights_inside_another_autocast():
+    def trained():
+        torch.manual_seed(0)
+        network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 3))
+        trainer = Trainer(image_set(striped_images(10, size=8)), FROM_SCRATCH, precision=torch.bfloat16)
+        return trainer.train(network, 8, Length(epochs=3)).losses
+
+    with torch.autocast("cpu", enabled=False):
+        inside = trained()
+    assert inside == trained()

@@ -55,9 +55,8 @@ class Predictor:
         self.classes, self.size, self.made_latency_ms = described.classes, described.size, described.latency_ms
         self._input, *_ = self._session.get_inputs()
         self._fixed_batch = next((each for each in self._input.shape[:1] if isinstance(each, int)), None)
-        self._refuse_a_misfit(name)
 
-    def _refuse_a_misfit(self, name: str | Path) -> None:
+    def refuse_a_misfit(self, name: str | Path) -> None:
         """Other tools may have changed the graph and kept the metadata."""
         batch, cure = self._fixed_batch or 1, "Export it from its run again."
         try:

@@ -67,6 +67,7 @@ def place(network: nn.Module, device: torch.device) -> nn.Module:
 
 def computing_in(precision: torch.dtype, device: torch.device) -> torch.autocast:
     is_low = precision == torch.bfloat16
+    torch.clear_autocast_cache()  # inside another autocast, even a disabled one, it would keep the first step's weights
     return torch.autocast(device.type if is_low else "cpu", torch.bfloat16, enabled=is_low)
 
 
