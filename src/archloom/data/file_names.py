@@ -49,6 +49,8 @@ def mask_pattern(tree: Tree) -> str | None:
     """
     in_a_name = re.compile(rf"(?i)[-_. ]{_MASK}(?=[-_]?\d*$)")
     holders = {name for folder in tree.images for name in folder if re.search(rf"(?i)(^|[-_. ]){_MASK}$", name)}
+    if not (holders or any(re.search(_MASK, "/".join(files).lower()) for files in tree.images.values())):
+        return None
     marked, plain = defaultdict[str, list[str]](list), set[str]()
     for folder, files in tree.images.items():
         holder = min(holders.intersection(folder), default=None)

@@ -85,6 +85,13 @@ def similarity(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", first.astype(np.float32), second.astype(np.float32)) / _SCALE**2
 
 
+def chance_similarity(patterns: np.ndarray) -> np.ndarray:
+    """What unrelated patterns seldom exceed. It is more for a smooth image, whose pattern has few values that count."""
+    squares = np.square(patterns, dtype=np.float32)
+    values = squares.sum(1) ** 2 / (np.einsum("ij,ij->i", squares, squares) + 1)
+    return np.minimum(3.6 / np.sqrt(values + 1e-3), 0.8)
+
+
 def _pattern(amplitudes: np.ndarray) -> np.ndarray:
     trend = along_both_axes(_TREND, amplitudes)
     pattern = (amplitudes - trend) / (trend + trend.mean((1, 2), keepdims=True) + 1e-3)

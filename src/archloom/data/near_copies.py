@@ -5,17 +5,20 @@ Fingerprints are sorted by random hyperplanes again and again, which brings simi
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from archloom.data.fingerprints import LENGTH, Kind, similarity
+from archloom.cores import usable_cores
+from archloom.data.fingerprints import LENGTH, Kind, chance_similarity, similarity
 from archloom.data.likeness import are_near_copies
 
 _SORTINGS, _PLANES, _NEIGHBOURS = 40, 16, 16
 _MOST_DIFFERING_SIGNS, _MOST_SIGNS_OF_A_COPY = 44, 12  # of a pattern's 121
-_LEAST_SIMILARITY = np.array([0.55, 0.7, 0.7, 0.7, 0.7])  # by kind
+_LEAST_SIMILARITY = 0.55, 0.7  # of scenes, and of the other kinds
+_MOST_DOUBTFUL = 2000  # pairs whose similarity could be chance; among many smooth images there are too many to try
 _MOST_FAILURES, _MOST_ROUNDS = 2, 8  # comparisons for one image
-_PAIRS_AT_ONCE, _ROWS_AT_ONCE = 64, 4096
+_PAIRS_AT_ONCE, _ROWS_AT_ONCE = 192, 4096
 
 Thumbnails = Callable[[np.ndarray], np.ndarray]  # by row
 
@@ -34,16 +37,23 @@ def find_near_copies(fingerprints: np.ndarray, labels: np.ndarray, thumbnails: T
         images, firsts = np.unique(pairs, return_index=True)
         chosen = np.unique(firsts[failures[images] < _MOST_FAILURES] // 2)
         chosen = chosen[np.unique(np.sort(families[chosen]) @ [len(labels), 1], return_index=True)[1]]
-        agree = np.concatenate(
-            [
-                are_near_copies(thumbnails(pairs[some, 0]), thumbnails(pairs[some, 1]), kinds[some])
-                for some in _in_chunks(chosen, _PAIRS_AT_ONCE)
-            ]
-        )
+        agree = _compare(pairs[chosen], kinds[chosen], thumbnails)
         found = np.concatenate([found, pairs[chosen[agree]]])
         np.add.at(failures, pairs[chosen[~agree]], 1)
         pairs, kinds = np.delete(pairs, chosen, 0), np.delete(kinds, chosen)
     return found
+
+
+def _compare(pairs: np.ndarray, kinds: np.ndarray, thumbnails: Thumbnails) -> np.ndarray:
+    def block(rows: np.ndarray) -> np.ndarray:
+        first, second = np.split(thumbnails(pairs[rows].T.ravel()), 2)
+        chunks = _in_chunks(np.arange(len(rows)), _PAIRS_AT_ONCE)
+        return np.concatenate([are_near_copies(first[each], second[each], kinds[rows[each]]) for each in chunks])
+
+    cores = usable_cores()
+    blocks = _in_chunks(np.arange(len(pairs)), min(_ROWS_AT_ONCE, max(_PAIRS_AT_ONCE, len(pairs) // cores + 1)))
+    with ThreadPoolExecutor(cores) as threads:
+        return np.concatenate(list(threads.map(block, blocks)))
 
 
 def signs_of(fingerprints: np.ndarray) -> np.ndarray:
@@ -81,8 +91,11 @@ def _candidates(fingerprints: np.ndarray, labels: np.ndarray) -> tuple[np.ndarra
     lower, higher = np.sort(fingerprints["kind"][pairs]).T
     is_altered = (lower == Kind.SCENE) & np.isin(higher, (Kind.RULED, Kind.OBJECT))
     kinds = np.maximum(np.where(is_altered, Kind.ALTERED_SCENE, higher), least)
-    kept = np.flatnonzero(alike > _LEAST_SIMILARITY[kinds])
+    kept = np.flatnonzero(alike > np.where(kinds == Kind.SCENE, *_LEAST_SIMILARITY))
     kept = kept[np.argsort(-alike[kept], kind="stable")]
+    chance = np.concatenate([chance_similarity(some) for some in _in_chunks(patterns, _ROWS_AT_ONCE)])
+    is_doubtful = alike[kept] < chance[pairs[kept]].mean(1)
+    kept = kept[~is_doubtful | (is_doubtful.cumsum() <= _MOST_DOUBTFUL)]
     return pairs[kept], kinds[kept]
 
 
