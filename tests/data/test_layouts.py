@@ -54,6 +54,7 @@ PLAIN = {
         {"train.csv": ("id,label", "a{n},{label}"), "sample_submission.csv": ("id,label", "a{n},ant")},
     ),
     "numbers as ids": ("train/{n}.png", {"trainLabels.csv": (",id,label", "{pair},{n},{label}")}),
+    "numbers with a point": ("p/{n}.png", {"t.csv": ("id,label", "{n}.0,{label}")}),
     "a number and a name for each class": ("p/{n}.jpg", {"t.csv": ("image,class_id,species", "{n}.jpg,{bee},{label}")}),
     "a column of any name": ("p/{n}.jpg", {"t.tsv": ("Foto\tArt\twidth", "{n}.JPG\t{label}\t{half}")}),
     "another machine's paths": (

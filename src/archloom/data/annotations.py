@@ -92,7 +92,7 @@ def path_column(table: Table, find: Callable[[str], str | None]) -> str | None:
     found = {}
     for name, cells in table.columns.items():
         tried = [cell for cell in cells[:: 1 + len(cells) // _TRIED_ROWS] if cell]
-        if re.fullmatch(_IDS, name) or not all(map(str.isdigit, tried)):
+        if re.fullmatch(_IDS, name) or not all(cell.removesuffix(".0").isdigit() for cell in tried):
             found[name] = dict.fromkeys(filter(None, map(find, tried)))
     most = max(map(len, found.values()), default=0)
     ranks = {

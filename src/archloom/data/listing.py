@@ -71,4 +71,4 @@ def class_name(label: object) -> str:
 
 def printable(name: str) -> str:
     """A file name may hold bytes that are not text, which JSON cannot store."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

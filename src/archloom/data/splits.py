@@ -4,7 +4,6 @@ Each family draws a number from 0 to 1 by a hash of its own name or pixels, and 
 depends on no file's name, and other images can come and go without changing it.
 """
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,7 +75,7 @@ def _draws(kin: Kinship) -> np.ndarray:
     other bits than the draw, so large families are held out as often as small ones.
     """
     hashes, has_group = kin.records["pixel_digest"].copy(), np.array([bool(entry.group) for entry in kin.entries])
-    hashes[has_group] = [digest(os.fsencode(entry.group)) for entry in kin.entries if entry.group]
+    hashes[has_group] = [digest(entry.group.encode()) for entry in kin.entries if entry.group]
     draws, ranks = (_HEX[hashes.view(np.uint8)].reshape(-1, 2, 10) @ 16.0 ** -np.arange(1, 11)).T
     sizes = (np.where(has_group, np.inf, kin.records[name]) for name in ("file_bytes", "longest_side"))
     order = np.lexsort((ranks, *sizes, kin.families))[::-1]

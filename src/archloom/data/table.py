@@ -120,7 +120,8 @@ def _from_json(path: Path, text: str) -> Table:
 
 def _as_text(value: Any) -> str:
     if isinstance(value, str):
-        return "" if value in _MISSING else value if value.isascii() else class_name(value.encode(errors="replace"))
+        text = value.strip() if value.isascii() else class_name(value.strip().encode(errors="replace"))
+        return "" if text in _MISSING else text
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
         is_one_hot = len(value) > 1 and all(each in (0, 1) for each in value) and sum(value) == 1

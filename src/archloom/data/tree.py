@@ -71,7 +71,7 @@ class Tree:
         one wins whose path agrees furthest, that lies below the table, or whose folder the row or the table names.
         """
         wanted, here = posixpath.normpath(cell.replace("\\", "/")), posixpath.dirname(table)
-        *folders, name = _plain(wanted).split("/")
+        *folders, name = _plain(wanted).removesuffix(".0").split("/")  # as pandas may write a number
         if len(found := self._ending_in(name)) < 2:
             return found
         if (exact := posixpath.normpath(posixpath.join(here, wanted))) in self._all:
