@@ -103,3 +103,8 @@ def test_a_small_hot_spot_stands_out_from_the_noise(tmp_path):
     images[20:, 60:63, 60:63] += 400
     cached = read_dataset(write_tiffs(tmp_path, images.astype("u2"))).train.store.read([-1])[0, ..., 0]
     assert cached[61, 61] > 200 > 50 > cached[:50].max()
+
+
+def test_a_fourth_band_of_arrays_is_named():
+    images = np.stack([GREY * 16] * 4, 3).astype("u2")
+    assert "more than three bands" in read_dataset((images, np.repeat(["a", "b"], 20))).summary.notes[-1]

@@ -21,7 +21,7 @@ from archloom.data.packs import Pack, refuse_a_bomb
 from archloom.data.resolution import resolve_tables
 from archloom.data.table import from_columns, from_records
 from archloom.errors import ArchloomError, names
-from archloom.inference.pictures import UnreadableImageError, as_file, open_picture
+from archloom.inference.pictures import UnreadableImageError, as_file
 
 _ARRAY_NAMES = (("{}_images", "{}_labels"), ("x_{}", "y_{}"), ("{}_x", "{}_y"))
 _FORMS = (
@@ -81,7 +81,8 @@ def fill_from_npz(path: Path, layout: Layout, pack: Pack) -> Listing:
     used = {key for _, *pair in wanted if set(pair) <= set(keys) for key in pair}
     unused = [keys[key] for key in keys if key not in used]
     notes = [f"The arrays {names(unused)} are not used."] if unused else []
-    return replace(fill_from_memory(parts, layout, pack), notes=notes, labels_from=f"the arrays of {path.name}")
+    listing = fill_from_memory(parts, layout, pack)
+    return replace(listing, notes=listing.notes + notes, labels_from=f"the arrays of {path.name}")
 
 
 def _by_part(data: Any) -> list[tuple[str, Part | None, Any]]:
@@ -110,8 +111,8 @@ def _classes(examples: Any) -> list[Any]:
 
 def _examples(examples: Any) -> Iterator[dict[Any, Any]]:
     if _is_frame(examples):
-        rows = zip(*(examples[key] for key in examples.columns), strict=True)
-        examples = (dict(zip(keys, row, strict=True)) for keys in [list(examples.columns)] for row in rows)
+        keys = list(examples.columns)
+        examples = (dict(zip(keys, row, strict=True)) for row in zip(*(examples[key] for key in keys), strict=True))
     elif isinstance(examples, tuple) and len(examples) == 2 and all(isinstance(each, Sized) for each in examples):
         if len(examples[0]) != len(examples[1]):
             raise ArchloomError(f"There are {len(examples[0])} images but {len(examples[1])} labels.")
@@ -157,11 +158,7 @@ def _encoded(image: Any, place: str) -> bytes:
     try:
         if isinstance(image, str | os.PathLike):
             return Path(image).read_bytes()
-        return (
-            image
-            if isinstance(image, bytes)
-            else as_file(open_picture(image if isinstance(image, Image.Image) else np.asarray(image)))
-        )
+        return image if isinstance(image, bytes) else as_file(image)
     except OSError:
         return b""  # to be listed with the other unreadable images
     except UnreadableImageError as error:

@@ -71,9 +71,8 @@ def _filled(columns: dict[str, list[str]]) -> dict[str, list[str]]:
 def _header(rows: Sequence[Row], is_image: Callable[[str], bool]) -> int | None:
     """The fullest row above the first that names an image. Any other above that is a title."""
     for names_an_image in (is_image_name, is_image):
-        if (
-            first := next((at for at, row in enumerate(rows) if any(map(names_an_image, row.cells))), None)
-        ) is not None:
+        first = next((at for at, row in enumerate(rows) if any(map(names_an_image, row.cells))), None)
+        if first is not None:
             break
     words = [sum(bool(re.search(r"[^\W\d]", cell)) for cell in row.cells) for row in rows[:first]]
     if not words or first is None:

@@ -63,11 +63,11 @@ def open_picture(source: ImageSource, detail: int = DETAIL_PIXELS, pages: int = 
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error).strip().rstrip(".")) from None
 
 
-def as_file(picture: Picture) -> bytes:
-    """Content from which `open_picture` gives the same pixels."""
-    file = io.BytesIO()
+def as_file(image: Any) -> bytes:
+    """For a Pillow image or an array: content from which `open_picture` gives the same picture."""
+    picture, file = open_picture(image if isinstance(image, Image.Image) else np.asarray(image)), io.BytesIO()
     if isinstance(picture.pixels, np.ndarray):
-        np.save(file, picture.pixels)
+        np.save(file, np.asarray(image) if picture.unused_bands else picture.pixels)
     else:
         picture.pixels.save(file, "TIFF" if picture.pixels.mode in ("CMYK", "YCbCr") else "PNG", compress_level=0)
     return file.getvalue()
