@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from archloom.data.fingerprints import SIDE, fingerprints, thumbnail
+from archloom.data.fingerprints import fingerprints, stacked, thumbnail
 from archloom.data.near_copies import connected, find_near_copies
 from archloom.inference.files import find_images
 from benchmarks.images import generated_images
@@ -69,8 +69,8 @@ def _cost(images: Path) -> dict[str, float]:
 
 
 def _pairs(thumbnails: list[bytes], labels: np.ndarray) -> np.ndarray:
-    stacked = np.frombuffer(b"".join(thumbnails), np.uint8).reshape(-1, SIDE, SIDE)
-    return find_near_copies(fingerprints(stacked), labels, stacked.__getitem__)
+    grey = stacked(thumbnails)
+    return find_near_copies(fingerprints(grey), labels, grey.__getitem__)
 
 
 def _resaved(image: Image.Image) -> Image.Image:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from archloom.data.fingerprints import SIDE, fingerprints
+from archloom.data.fingerprints import fingerprints, stacked
 from archloom.data.history import history_of, list_as_before
 from archloom.data.inspection import RECORD, inspect
 from archloom.data.kinship import Kinship, first_alike, near_pairs
@@ -69,15 +69,13 @@ def evaluate(predictor: Predictor, data: Data, settings: Mapping[str, Any], spli
 
     entries, (_, labels) = list(read), np.unique([entry.label for entry in read], return_inverse=True)
     records = np.array([inspected[files[entry]][0] for entry in entries], RECORD)
-    thumbnails = np.frombuffer(b"".join(inspected[files[entry]][1] for entry in entries), np.uint8).reshape(
-        -1, SIDE, SIDE
-    )
+    thumbnails = stacked(inspected[files[entry]][1] for entry in entries)
     prints = fingerprints(thumbnails)
     pairs = (
         np.empty((0, 2), int) if layout.group == IMAGE else near_pairs(records, prints, labels, thumbnails.__getitem__)
     )
     kin = Kinship(entries, records, pairs)
-    counted = np.unique(first_alike(kin.copies * (labels.max() + 1) + labels))
+    counted = np.unique(first_alike(kin.labelled_copies(labels)))
 
     def figures(members: np.ndarray) -> Figures:
         given = [read[entries[at]] for at in members]
@@ -88,7 +86,7 @@ def evaluate(predictor: Predictor, data: Data, settings: Mapping[str, Any], spli
     history = history_of(earlier, records, prints, layout) if earlier else None
     unseen = counted[~kin.of_any(history.seen)[counted]] if history else counted
     whole, fair = figures(counted), figures(unseen) if 0 < len(unseen) < len(counted) else None
-    if 0 < len(unseen) < len(counted):
+    if fair:
         flattery = (
             f"The run learned from {len(counted) - len(unseen):,} of these images; `unseen` has the fair figures."
         )

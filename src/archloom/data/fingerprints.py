@@ -4,6 +4,7 @@ The fingerprint is the fine pattern of peaks and dips in the thumbnail's amplitu
 re-lighting an image leaves that pattern nearly as it is, while unrelated images have unrelated patterns.
 """
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 import numpy as np
@@ -30,6 +31,10 @@ class Kind(IntEnum):
 
 def thumbnail(image: Image.Image) -> bytes:
     return image.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=2).tobytes()
+
+
+def stacked(thumbnails: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(thumbnails), np.uint8).reshape(-1, SIDE, SIDE)
 
 
 def blurring(sigma: float, side: int = SIDE) -> np.ndarray:

@@ -36,6 +36,10 @@ class Kinship:
     def _linked(self, firsts: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         return connected(len(firsts), firsts[pairs])[firsts]
 
+    def labelled_copies(self, labels: np.ndarray) -> np.ndarray:
+        """For each image, a number that it shares with those that have the same pixels and the same label."""
+        return self.copies * (labels.max() + 1) + labels
+
     def of_any(self, marked: np.ndarray) -> np.ndarray:
         """Which images are in a family with a marked one."""
         return np.isin(self.families, self.families[marked])

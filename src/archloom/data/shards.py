@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from archloom.data.fingerprints import FINGERPRINT, SIDE, fingerprints
+from archloom.data.fingerprints import FINGERPRINT, SIDE, fingerprints, stacked
 from archloom.data.inspection import RECORD, inspect
 from archloom.data.store import PixelStore, read_rows
 from archloom.inference.files import ImageFile
@@ -111,7 +111,7 @@ class Shards:
                 failures[key] = getattr(error, "strerror", None) or str(error)
         if decoded:
             images, records, thumbnails = zip(*decoded, strict=True)
-            prints = fingerprints(np.frombuffer(b"".join(thumbnails), _THUMBNAIL))
+            prints = fingerprints(stacked(thumbnails))
             path = self.folder / f"{self._name(len(records))}.{uuid.uuid4().hex}.shard"
             with replacing(path) as draft, draft.open("wb") as written:
                 written.writelines([*images, *thumbnails, prints.tobytes(), np.array(list(records), RECORD).tobytes()])

@@ -12,7 +12,7 @@ from typing import Any
 from archloom.data.annotations import table_of_files, tables_in
 from archloom.data.archives import fill_from_archive
 from archloom.data.arrays import fill_from_memory, fill_from_npz, list_frames
-from archloom.data.layout import Layout
+from archloom.data.layout import FOLDERS, NAMES, SUBFOLDERS, Layout
 from archloom.data.listing import Listing, printable
 from archloom.data.packs import Fill, Pack, packed
 from archloom.data.resolution import EXPECTED, FOR_TEXT, resolve, resolve_tables, with_spans
@@ -89,7 +89,7 @@ def _list_folder(folder: Path, layout: Layout) -> Listing:
         # Among many images, a damaged file is a stray one.
         with suppress(ArchloomError) if loose > 3 * len(parquet) else nullcontext():
             (packs if image_columns(file) else tables).append(file)
-    if not packs or (loose and layout.labels in ("folders", "subfolders", "names")):
+    if not packs or (loose and layout.labels in (FOLDERS, SUBFOLDERS, NAMES)):
         return _list_tree(tree, layout, {file.relative_to(folder).as_posix(): read_columns(file) for file in tables})
     listing = _list_parquet(folder, packs, layout)
     if 2 * loose > len(listing.entries):

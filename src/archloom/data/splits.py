@@ -63,7 +63,7 @@ def assign_parts(kin: Kinship, labels: np.ndarray, history: History | None = Non
                     parts[pool & marked] = part
         _cover_classes(parts, np.flatnonzero(pool), kin.families, labels, draws, missing, is_known)
 
-    copies = first_alike(np.where(parts == LEFT_OUT, -1, kin.copies * (labels.max() + 1) + labels))
+    copies = first_alike(np.where(parts == LEFT_OUT, -1, kin.labelled_copies(labels)))
     repeated = np.isin(parts, (VALIDATION, TEST)) & (copies != np.arange(len(labels)))
     return Sides(np.where(repeated, LEFT_OUT, parts), leaked, seen, repeated)
 
