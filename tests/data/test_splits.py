@@ -120,3 +120,10 @@ def test_an_earlier_run_s_groups_hold_for_new_images_too(tmp_path):
         add(number)
     later = read_dataset(tmp_path, earlier=earlier).split
     assert {path.split("/")[1] for path in later.test} == {path.split("/")[1] for path in earlier.test}
+
+
+def test_other_data_in_memory_is_searched_for_near_copies_whatever_the_earlier_run_did():
+    rng = np.random.default_rng(0)
+    old, new = (([photo(rng, 32) for _ in range(30)], ["a", "b"] * 15) for _ in range(2))
+    earlier = read_dataset(old, layout=Layout(group="image")).split
+    assert read_dataset(new, earlier=earlier).summary.near_copies == 0

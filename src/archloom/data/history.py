@@ -22,7 +22,7 @@ def list_as_before(
 ) -> tuple[Listing, Layout]:
     """With the earlier run's settings wherever none is given now. Of those, only groups carry over to other data."""
     settings = {name: value for name, value in (earlier.layout if earlier else {}).items() if not getattr(layout, name)}
-    if earlier and earlier.source != location(data):
+    if earlier and (earlier.source is None or earlier.source != location(data)):  # data in memory may be any
         settings = {name: value for name, value in settings.items() if name == "group" and value not in (NONE, IMAGE)}
     if not settings:
         return list_data(data, layout, downloading), layout
