@@ -29,6 +29,6 @@ bench: setup
 	$(BIN)/python -m benchmarks sweep
 
 gpu: setup
-	$(BIN)/python -c "from archloom.workers.devices import choose_device; choose_device('cuda')"
+	$(BIN)/python -c "from archloom.backends.choosing import choose_device; choose_device('cuda')"
 	$(BIN)/pytest -m gpu
 	for name in train gdas mixpath sweep; do $(BIN)/python -m benchmarks $$name --device cuda || exit; done

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.stats import kendalltau
 
 from archloom import ArchloomError, Budget
+from archloom.backends.cpu.backend import keeping_freed_memory
 from archloom.data.batches import make_batch
 from archloom.exports.onnx import export_classifier
 from archloom.inference.predictor import Predictor
@@ -23,9 +24,8 @@ from archloom.pipeline.plan import Plan
 from archloom.pipeline.reading import read_data
 from archloom.pipeline.request import make_request
 from archloom.pipeline.setup import set_up
-from archloom.runs.clock import Clock, Length
+from archloom.runs.clock import Clock, Duration
 from archloom.runs.result import Result
-from archloom.training.device import keeping_freed_memory
 from archloom.training.recipes import FINE_TUNING
 from archloom.training.trainer import Trainer
 from benchmarks import assembly_rivals as rivals
@@ -69,10 +69,8 @@ class Bench:
         dataset, architecture = self.setup.dataset, self.method.describe(route)
         (score,) = self.method.scorer.scores([route])
         network = self.method.initialise(architecture)
-        trainer = Trainer(
-            dataset.train, FINE_TUNING, ("mirror", "shift"), precision=self.setup.task.throughput.precision
-        )
-        trainer.train(network, route.size, Length(_FINE_TUNING_IMAGES / len(dataset.train)))
+        trainer = Trainer(dataset.train, FINE_TUNING, ("mirror", "shift"), backend=self.setup.task.backend)
+        trainer.train(network, route.size, Duration(_FINE_TUNING_IMAGES / len(dataset.train)))
         model = export_classifier(network, dataset.summary.classes, make_batch(dataset.validation[:8], route.size))
         paths, truths = zip(*dataset.test_files, strict=True)
         correct = [answer.label == truth for answer, truth in zip(Predictor(model).predict(paths), truths, strict=True)]

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from archloom.nn.acceleration import accelerated
-from archloom.training.device import keeping_freed_memory
+from archloom.backends.cpu.acceleration import accelerated
+from archloom.backends.cpu.backend import keeping_freed_memory
 from benchmarks.comparison import ratio, show, sides
 
 SHAPE = (64, 288, 16, 16)

@@ -9,10 +9,11 @@ from functools import partial
 import torch
 from torch import nn
 
+from archloom.backends.backend import Backend
+from archloom.backends.choosing import backend_on, choose_backend, choose_device
+from archloom.backends.cpu.backend import keeping_freed_memory
 from archloom.data.images import ImageSet
-from archloom.training.device import keeping_freed_memory
-from archloom.training.throughput import has_bfloat16, measure_throughput, untimed_precision
-from archloom.workers.devices import choose_device
+from archloom.training.throughput import measure_throughput
 from benchmarks import DEVICE_VARIABLE
 from benchmarks.comparison import finish
 
@@ -28,7 +29,7 @@ def autocast_wins(work: Callable[[bool], None]) -> bool:
         finish()
         return time.perf_counter() - started
 
-    return has_bfloat16(DEVICE) and min((False, True) * 3, key=seconds_with)
+    return backend_on(DEVICE).has_bfloat16() and min((False, True) * 3, key=seconds_with)
 
 
 @contextmanager
@@ -41,7 +42,6 @@ def peer_settings(network: nn.Module, work: Callable[[bool], None], easy: bool) 
         yield partial(work, autocast_wins(work))
 
 
-def our_precision(images: ImageSet) -> torch.dtype:
-    """As a timed run chooses it."""
-    precisions = [untimed_precision("auto", DEVICE), *[torch.bfloat16] * has_bfloat16(DEVICE)]
-    return measure_throughput(images, DEVICE, list(dict.fromkeys(precisions))).precision
+def our_backend(images: ImageSet) -> Backend:
+    """In the precision that a timed run chooses."""
+    return measure_throughput(images, choose_backend(DEVICE.type), may_round=True)[0]

@@ -23,13 +23,12 @@ from archloom.networks.cells.nb201 import NB201_OPERATIONS
 from archloom.networks.cells.published import published_network
 from archloom.nn.choice import Choices
 from archloom.storage import cache_folder
-from archloom.training.checkpoints import Position
-from archloom.training.device import running_fast
+from archloom.training.checkpoints import TrainingState
 from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import RECIPES
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import HEADING, compare_with_peer, ratios_of
-from benchmarks.easy import DEVICE, our_precision, peer_settings
+from benchmarks.easy import DEVICE, our_backend, peer_settings
 from benchmarks.images import generated_images
 
 _BATCH, _SIZE, _WIDTH, _CLASSES = 64, 32, 16, 10
@@ -98,9 +97,9 @@ def ours(space: str, data: Path) -> Iterator[Callable[[], None]]:
     network = skeleton.supernet()
     if space != "nb201":  # the authors' package has one normal cell fewer in each of the later stages
         del network.cells[7], network.cells[4]
-    choices, position = Choices(network), Position(progress=0.1)
+    choices, position = Choices(network), TrainingState(progress=0.1)
     recipe = RECIPES[settings.search_recipe].replace(batch_size=_BATCH)
-    trainer = Trainer(images, recipe, ("mirror", "shift"), device=DEVICE, precision=our_precision(images))
+    trainer = Trainer(images, recipe, ("mirror", "shift"), backend=our_backend(images))
     search = Search(choices, _SIZE, trainer, settings, lambda logits: forced_logits(position.step, logits.shape))
     if search.for_weights.batch_size < _BATCH:
         raise ArchloomError(f"{data} has too few images for batches of {_BATCH}.")
@@ -110,7 +109,7 @@ def ours(space: str, data: Path) -> Iterator[Callable[[], None]]:
             search.advance(optimiser, position)
             position.step += 1
 
-    with running_fast(network.train(), DEVICE):
+    with trainer.backend.running(network.train()):
         optimiser = make_optimiser(network, recipe)
         optimiser.set_learning_rate(0.1)
         yield work

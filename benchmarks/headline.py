@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 import archloom
+from archloom.backends.cpu.backend import CPU
 from archloom.data.batches import FLIPS
 from archloom.data.dataset import Dataset, read_dataset
-from archloom.data.resident import CPU
 from archloom.methods.assemble.zoo import DEFAULT_ZOO
 from archloom.runs.result import Result
 from archloom.storage import digest

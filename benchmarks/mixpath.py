@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from archloom import Budget
+from archloom.backends.choosing import backend_on
 from archloom.cost.choices import ChoiceCosts
 from archloom.data.dataset import read_dataset
 from archloom.methods.mixpath.evolution import Region, nsga2
@@ -22,12 +23,11 @@ from archloom.methods.mixpath.scorer import Scorer
 from archloom.methods.mixpath.supernet import Supernet
 from archloom.networks.paths.architecture import MultiPath
 from archloom.nn.choice import Selection
-from archloom.training.device import running_fast
 from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import RECIPES
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import HEADING, compare_with_peer, ratios_of
-from benchmarks.easy import DEVICE, our_precision, peer_settings
+from benchmarks.easy import DEVICE, our_backend, peer_settings
 from benchmarks.images import generated_images
 
 _S1 = MultiPath(space="s1", size=32, classes=10, most=2)
@@ -82,12 +82,12 @@ def peer(easy: bool) -> Iterator[Callable[[], None]]:
 def ours(data: Path) -> Iterator[Callable[[], None]]:
     images, steps = read_dataset(data).train, itertools.count()
     supernet, sampler = _supernet(_S1.replace(classes=images.classes))
-    trainer = Trainer(images, _RECIPE, _RECIPE.augmentation, device=DEVICE, precision=our_precision(images))
+    trainer = Trainer(images, _RECIPE, _RECIPE.augmentation, backend=our_backend(images))
 
     def work() -> None:
         supernet.step(trainer, sampler, optimiser, next(steps))
 
-    with running_fast(supernet.network.train(), DEVICE):
+    with trainer.backend.running(supernet.network.train()):
         optimiser = make_optimiser(supernet.network, _RECIPE)
         optimiser.set_learning_rate(1)
         yield work
@@ -98,7 +98,7 @@ def scored_a_minute(skeleton: MultiPath, data: Path) -> float:
     skeleton = skeleton.replace(classes=images.classes)
     supernet, _ = _supernet(skeleton)
     region = Region(supernet.sets, ChoiceCosts(skeleton.choices(), skeleton.size), Budget())
-    scorer = Scorer(supernet, images.sample(_CALIBRATION, 0), images.sample(_HELD_OUT, 1), DEVICE)
+    scorer = Scorer(supernet, images.sample(_CALIBRATION, 0), images.sample(_HELD_OUT, 1), backend_on(DEVICE))
     with scorer.running() as measure:
         scored = nsga2(region, lambda selections: (measure(each).likelihood for each in selections), seed=0)
         next(scored)  # to warm up

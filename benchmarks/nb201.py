@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from scipy.stats import kendalltau
 
+from archloom.backends.cpu.backend import CPU
 from archloom.data.batches import make_batch
 from archloom.data.dataset import read_dataset
 from archloom.data.images import ImageSet
-from archloom.data.resident import CPU
 from archloom.methods.gdas.spaces import Nb201Space
 from archloom.networks.cells.published import published_network
 from archloom.runs.result import Result

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
+from archloom.backends.cpu.backend import CPU
 from archloom.data.dataset import Dataset, read_dataset
 from archloom.pipeline.demo import demo_images
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.training.evaluation import calibrate_norms, validate
 from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH
@@ -18,7 +19,6 @@ from archloom.training.trainer import Trainer
 from benchmarks.plain import make_loader, make_network, train_epoch
 from benchmarks.store import kept, results_folder
 
-CPU = torch.device("cpu")
 _CASES = {"mobilenetv3_small_100": 96, "efficientnet_b0": 32, "large_kernel": 32}
 _IMAGES, _EPOCHS, _SEEDS = 1920, 2, 2
 
@@ -28,7 +28,7 @@ def accuracy(data: Path, dataset: Dataset, name: str, ours: bool, seed: int) -> 
     size, recipe = _CASES[name], FROM_SCRATCH if name == "large_kernel" else FINE_TUNING
     network, images = make_network(name, dataset.train.classes, pretrained=True), dataset.train.sample(_IMAGES, 0)
     if ours:
-        Trainer(images, recipe, ("mirror", "shift"), seed=seed).train(network, size, Length(_EPOCHS))
+        Trainer(images, recipe, ("mirror", "shift"), seed=seed).train(network, size, Duration(_EPOCHS))
     else:
         files = dict(zip(dataset.train.rows, dataset.split.train, strict=True))
         loader = make_loader(data, (files[row] for row in images.rows), size, recipe.batch_size, workers=0)

@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from pymoo.indicators.hv import HV
 from scipy.stats import kendalltau
 
 from archloom import Budget
+from archloom.backends.cpu.backend import CPU
 from archloom.data.batches import make_batch
 from archloom.data.dataset import Dataset, read_dataset
-from archloom.data.resident import CPU
 from archloom.methods.contract import Task
 from archloom.methods.mixpath.diagnosis import norm_ratios, path_features
 from archloom.methods.mixpath.evolution import nsga2, random_search
@@ -27,7 +26,7 @@ from archloom.methods.mixpath.settings import MixPathSettings
 from archloom.methods.mixpath.storage import Storage, SupernetRecord
 from archloom.networks.paths.blocks import SLOT_OPERATIONS
 from archloom.nn.choice import Selection
-from archloom.runs.clock import Clock, Length
+from archloom.runs.clock import Clock, Duration
 from archloom.training.evaluation import validate
 from archloom.training.recipes import FROM_SCRATCH
 from archloom.training.throughput import Throughput
@@ -51,7 +50,7 @@ class Study:
 
     def trained(self, space: str, norm: str, seed: int) -> MixPath:
         size, width, epochs = _SCALES[space]
-        task = Task(self.dataset.train, Budget(), size, seed, CPU, Throughput(torch.float32, 1), Clock(), None, None)
+        task = Task(self.dataset.train, Budget(), size, seed, CPU, Throughput(work_per_second=1), Clock(), None, None)
         settings = MixPathSettings.model_validate({"norm": norm, "width": width, "search_epochs": epochs})
         path = self.supernet_path(space, norm, seed)
         method = MixPath(task, settings, space, Storage(path, self.dataset.digest))
@@ -128,7 +127,7 @@ class Study:
         trainer = Trainer(self.dataset.train, FROM_SCRATCH, ("mirror", "shift"), seed=seed)
         figures = {}
         for name, network in (("inherited", method.initialise(architecture)), ("scratch", architecture.build())):
-            trainer.train(network, architecture.size, Length(_SCALES["s1"][2] / 2))
+            trainer.train(network, architecture.size, Duration(_SCALES["s1"][2] / 2))
             figures[name] = validate(network, self.dataset.validation, architecture.size, CPU).accuracy
         return figures
 

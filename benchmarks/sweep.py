@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 import archloom
+from archloom.backends.choosing import choose_backend
 from archloom.data.dataset import read_dataset
 from archloom.data.images import ImageSet
 from archloom.data.resident import sampling_source
@@ -22,11 +23,9 @@ from archloom.networks.relational.architecture import Relational
 from archloom.pipeline.sweep import GATHER_BELOW
 from archloom.topology.generators import generate
 from archloom.topology.graph import Graph
-from archloom.training.device import running_fast
 from archloom.training.groups import Group
 from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import RECIPES
-from archloom.training.throughput import untimed_precision
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import HEADING, compare_with_peer, ratios_of
 from benchmarks.easy import DEVICE, peer_settings
@@ -80,14 +79,14 @@ def peer(data: Path, easy: bool) -> Iterator[Callable[[], None]]:
 @contextmanager
 def ours(data: Path) -> Iterator[Callable[[], None]]:
     images, steps = read_dataset(data).train, itertools.count()
-    trainer = Trainer(images, _RECIPE, _RECIPE.augmentation, device=DEVICE, precision=untimed_precision("auto", DEVICE))
+    trainer = Trainer(images, _RECIPE, _RECIPE.augmentation, backend=choose_backend(DEVICE.type))
     group = Group(_networks(images.classes, GATHER_BELOW), _SIZE, trainer, images, [1])
 
     def work() -> None:
         for step in itertools.islice(steps, _STEPS):
             group.step(optimiser, step)
 
-    with running_fast(group.networks.train(), DEVICE):
+    with trainer.backend.running(group.networks.train()):
         optimiser = make_optimiser(group.networks, _RECIPE)
         optimiser.set_learning_rate(1)
         yield work

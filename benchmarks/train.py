@@ -15,12 +15,11 @@ import torch
 
 from archloom.data.dataset import read_dataset
 from archloom.data.resident import sampling_source
-from archloom.training.device import running_fast
 from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FINE_TUNING
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import ratio, ratios_of, show, sides
-from benchmarks.easy import DEVICE, our_precision, peer_settings
+from benchmarks.easy import DEVICE, our_backend, peer_settings
 from benchmarks.images import generated_images
 from benchmarks.plain import NETWORKS, make_loader, make_network, train_epoch
 
@@ -57,7 +56,7 @@ def ours(case: Case) -> Iterator[Callable[[], dict[str, float]]]:
     network = make_network(case.network, images.classes)
     recipe = FINE_TUNING.replace(batch_size=case.batch_size, optimiser="adamw")  # AdamW throughout, as the peer has
     trainer, steps = (
-        Trainer(images, recipe, ("mirror", "shift"), device=DEVICE, precision=our_precision(images)),
+        Trainer(images, recipe, ("mirror", "shift"), backend=our_backend(images)),
         itertools.count(),
     )
 
@@ -70,7 +69,7 @@ def ours(case: Case) -> Iterator[Callable[[], dict[str, float]]]:
             trainer.step(network, optimiser, *batch)
         return {"loading_share": loading / (time.perf_counter() - started)}
 
-    with running_fast(network.train(), DEVICE):
+    with trainer.backend.running(network.train()):
         optimiser = make_optimiser(network, recipe)
         optimiser.set_learning_rate(0.1)
         sampling_source(images.store, images.rows, case.size, DEVICE)  # as after a first epoch

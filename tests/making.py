@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from archloom import Budget
+from archloom.backends.cpu.backend import CPU
 from archloom.data.images import ImageSet
-from archloom.data.resident import CPU
 from archloom.data.store import PixelStore
 from archloom.methods.contract import Task
 from archloom.runs.clock import Clock
@@ -71,7 +71,7 @@ def image_set(images_by_class):
 
 def task_for(images, budget=None, size=None):
     """For a search that is sized by work."""
-    return Task(images, budget or Budget(), size, 0, CPU, Throughput(torch.float32, 1e10), Clock(), None, None)
+    return Task(images, budget or Budget(), size, 0, CPU, Throughput(work_per_second=1e10), Clock(), None, None)
 
 
 def untrained(name):

@@ -24,6 +24,7 @@ from torch.testing import assert_close
 
 import archloom
 from archloom import ArchloomError, Budget, progress
+from archloom.backends.cpu.acceleration import accelerated
 from archloom.cli.app import main
 from archloom.cost import units
 from archloom.exports.onnx import to_onnx
@@ -31,11 +32,10 @@ from archloom.inference.session import open_session
 from archloom.interrupts import stopping_on_sigterm
 from archloom.methods.assemble import zoo as zoo_module
 from archloom.networks.donors import load_donor
-from archloom.nn.acceleration import accelerated
 from archloom.pipeline.conditions import working
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.request import make_request
-from archloom.runs.clock import WAITING, Clock, Length
+from archloom.runs.clock import WAITING, Clock, Duration
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Decided, Journal
 from archloom.runs.ledger import Ledger
@@ -145,7 +145,7 @@ def test_compilation_does_not_advance_the_learning_rate(now, monkeypatch):
 
     rates = []
     monkeypatch.setattr(loop.Optimiser, "set_learning_rate", take_a_second)
-    Trainer(STRIPES, FROM_SCRATCH).train(timm.create_model("test_resnet", num_classes=3), 32, Length(seconds=10))
+    Trainer(STRIPES, FROM_SCRATCH).train(timm.create_model("test_resnet", num_classes=3), 32, Duration(seconds=10))
     assert rates == pytest.approx([FROM_SCRATCH.schedule(second / 10) for second in range(10)])
 
 

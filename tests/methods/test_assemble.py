@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -56,7 +57,10 @@ def test_a_score_does_not_depend_on_what_was_scored_before(method):
 
 
 def test_bfloat16_scores_as_float32_does(method):
-    scorers = [Scorer(method.donors, method.task.images, CPU, each) for each in (torch.float32, torch.bfloat16)]
+    scorers = [
+        Scorer(method.donors, method.task.images, replace(CPU, precision=each))
+        for each in (torch.float32, torch.bfloat16)
+    ]
     exact, rounded = ([scorer.scores([route])[0] for route in draws(method.space, 20)] for scorer in scorers)
     assert exact != rounded
     assert rounded == pytest.approx(exact, abs=0.05)

@@ -17,7 +17,7 @@ from archloom.methods.mixpath.supernet import Supernet
 from archloom.networks.paths.architecture import MultiPath
 from archloom.nn import Choice, ShadowNorm
 from archloom.nn.choice import Choices
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.training.evaluation import calibrate_norms, run_over, validate
 from archloom.training.recipes import FROM_SCRATCH
 from archloom.training.trainer import Trainer
@@ -31,7 +31,7 @@ IMAGES, HELD_OUT = image_set(striped_images(20, size=16)), image_set(striped_ima
 def trained():
     torch.manual_seed(0)
     supernet = Supernet(SKELETON.choices(), 16, "count")
-    supernet.train(Trainer(IMAGES, FROM_SCRATCH), Sampler("count", supernet.sets), Length(8), None)
+    supernet.train(Trainer(IMAGES, FROM_SCRATCH), Sampler("count", supernet.sets), Duration(8), None)
     return supernet
 
 

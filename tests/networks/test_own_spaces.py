@@ -19,7 +19,6 @@ from archloom.inference.predictor import Predictor
 from archloom.methods.own import OwnNetwork
 from archloom.networks.idioms import allow_idioms
 from archloom.nn import Choice
-from archloom.training.device import place
 from tests.making import CPU
 
 
@@ -64,7 +63,7 @@ ENDINGS = {
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
 def test_an_idiom_gives_the_plain_network_s_logits_at_every_batch_size(ending):
     plain, images = Space(ending).eval(), torch.rand(5, 3, 8, 8)
-    network = place(OwnNetwork(plain, 3, 8).deciding({"mix": ("0",)}).build(plain), CPU)
+    network = CPU.place(OwnNetwork(plain, 3, 8).deciding({"mix": ("0",)}).build(plain))
     exported, expected = Predictor(export_classifier(network, list("abc"), images)), plain(images)
     for count in (1, 2, 5):
         assert_close(network(images[:count]), expected[:count])
@@ -96,7 +95,7 @@ def test_the_products_of_attention_are_counted():
 def test_a_space_may_hold_a_three_dimensional_convolution():
     space = Space(lambda space, maps: space.deep(maps.unsqueeze(1)).flatten(1))
     space.deep = nn.Conv3d(1, 3, (4, 2, 2))
-    network = place(OwnNetwork(space, 3, 8).deciding({"mix": ("1",)}).build(space), CPU)
+    network = CPU.place(OwnNetwork(space, 3, 8).deciding({"mix": ("1",)}).build(space))
     assert network.body[0].weight.is_contiguous(memory_format=torch.channels_last)
 
 

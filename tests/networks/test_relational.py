@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from archloom.backends.cpu.acceleration import accelerated
 from archloom.cost.measure import count_network
 from archloom.exports.onnx import export_classifier
 from archloom.networks.relational.architecture import Relational
 from archloom.networks.relational.layouts import LAYOUTS
-from archloom.nn.acceleration import accelerated
 from archloom.nn.masked import GatheredLinear, MaskedConv, MaskedLinear, slice_sizes
 from archloom.topology.generators import generate
 from archloom.topology.graph import Graph

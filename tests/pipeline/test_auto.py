@@ -16,11 +16,11 @@ from archloom.methods.assemble import zoo as zoo_module
 from archloom.pipeline import portfolio, teacher, teacher_tuning
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.request import make_request
-from archloom.runs.clock import Clock, Length
+from archloom.runs.clock import Clock, Duration
 from archloom.runs.result import Result
 from archloom.training.checkpoints import Checkpoint
+from archloom.training.distillation import TeacherTargets
 from archloom.training.evaluation import run_over, sharpen
-from archloom.training.hints import Hints
 from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH
 from archloom.training.trainer import Trainer
 from tests.making import CPU, image_set, noise_images, striped_images, write_folder
@@ -85,7 +85,7 @@ def test_the_validation_figure_is_from_before_those_images_are_learned():
     images = image_set(noise_images("ab", 100))
     held_out, rest = images.hold_out(0.4, 80)
     network = nn.Sequential(nn.Flatten(), nn.BatchNorm1d(192), nn.Linear(192, 64), nn.ReLU(), nn.Linear(64, 2))
-    summary = Trainer(rest, FROM_SCRATCH, joining=held_out).train(network, 8, Length(epochs=100))
+    summary = Trainer(rest, FROM_SCRATCH, joining=held_out).train(network, 8, Duration(epochs=100))
     assert summary.held_out.accuracy < 0.65
     assert np.mean(run_over(network, held_out, 8, CPU).argmax(1).numpy() == held_out.labels) > 0.9
 
@@ -93,12 +93,12 @@ def test_the_validation_figure_is_from_before_those_images_are_learned():
 def test_hints_teach_what_the_labels_do_not():
     images = image_set(noise_images("ab", 200))
     hint = torch.from_numpy(images.store.read(np.s_[:])[:, 0, 0, :1] / 255)
-    hints = Hints.of("planted", images.rows[::2], hint[::2], len(images))
+    hints = TeacherTargets.of("planted", images.rows[::2], hint[::2], len(images))
 
     def explained(hints):
         torch.manual_seed(0)
         network = nn.Sequential(nn.Flatten(), nn.BatchNorm1d(192), nn.Linear(192, 4), nn.Linear(4, 2))
-        Trainer(images, FROM_SCRATCH, hints=hints).train(network, 8, Length(epochs=40))
+        Trainer(images, FROM_SCRATCH, teacher_targets=hints).train(network, 8, Duration(epochs=40))
         features = np.c_[run_over(network[:3], images, 8, CPU), np.ones(len(images))]
         return 1 - np.linalg.lstsq(features, hint)[1].item() / len(images) / hint.var().item()
 

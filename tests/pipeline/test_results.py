@@ -16,7 +16,7 @@ from archloom.pipeline import steps
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.ranking import ranked, tie_breaker
 from archloom.pipeline.request import make_request
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.runs.result import Candidate, Result
 from archloom.training import stints
 from archloom.training.trainer import Trainer
@@ -69,7 +69,7 @@ def test_a_tie_and_a_lost_training_are_noted_also_after_a_resume(stripes, quick,
         raise RuntimeError("stopped")
 
     monkeypatch.setattr(stints, "validate", favouring_size)
-    monkeypatch.setattr(Plan, "final", lambda *_: Length(seconds=0))
+    monkeypatch.setattr(Plan, "final", lambda *_: Duration(seconds=0))
     with monkeypatch.context() as patched, pytest.raises(RuntimeError, match="stopped"):  # noqa: PT012
         patched.setattr(steps, "deliver", stop)
         archloom.search(stripes, out=tmp_path, **{**quick, "epochs": 1})

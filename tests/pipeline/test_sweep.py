@@ -7,7 +7,7 @@ import torch
 import archloom
 from archloom import ArchloomError, Budget
 from archloom.networks.relational.architecture import Relational
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.topology.generators import generate
 from archloom.training.groups import Group
 from archloom.training.recipes import RECIPES
@@ -31,9 +31,9 @@ def test_networks_trained_in_a_group_equal_those_trained_apart(recipe):
         ]
 
     together, apart = networks(), networks()
-    Group(together, 8, trainer, images, [0.5, 1]).train(Length(4))
+    Group(together, 8, trainer, images, [0.5, 1]).train(Duration(4))
     for member, alone in zip(together, apart, strict=True):
-        trainer.train(alone, 8, Length(4))
+        trainer.train(alone, 8, Duration(4))
         torch.testing.assert_close(member.state_dict(), alone.state_dict())
 
 

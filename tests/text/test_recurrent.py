@@ -16,7 +16,7 @@ import archloom
 from archloom import ArchloomError, Budget
 from archloom.cost import deciding
 from archloom.nn.choice import Choices
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.text import cells, sizing
 from archloom.text.corpus import read_corpus
 from archloom.text.naming import ACTIVATIONS, PUBLISHED, parse_cell
@@ -99,7 +99,7 @@ def test_a_sampled_softmax_learns_the_true_frequencies():
     )
     trainer = TextTrainer(Windows(tokens, 2000), recipe, state=network.start(8))
     assert len(trainer.batch(0, 35)[1].candidates) < 300
-    trainer.train(trainer.started(network), held_out, Length(epochs=1))
+    trainer.train(trainer.started(network), held_out, Duration(epochs=1))
     assert validation_loss(network, held_out[:8000]) == pytest.approx(-np.log(law[held_out[:8000]]).mean(), abs=0.08)
 
 
@@ -107,7 +107,7 @@ def test_a_text_that_is_learned_by_heart_ends_with_the_weights_that_validated_be
     tokens, held_out = np.random.default_rng(0).integers(20, size=(2, 600))
     network, recipe = Recurrent(cell="lstm", width=64, words=20).build(), LANGUAGE.replace(dropout=0, learning_rate=0.5)
     trainer = TextTrainer(Windows(tokens, 20), recipe, state=network.start(64))
-    summary = trainer.train(network, held_out, Length(epochs=60))
+    summary = trainer.train(network, held_out, Duration(epochs=60))
     assert summary.losses[-1] < 1.5
     assert validation_loss(network, held_out) < np.log(20) + 0.6
 

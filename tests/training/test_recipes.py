@@ -3,7 +3,7 @@ import torch
 
 from archloom.networks.cells.published import published_network
 from archloom.nn.layers import DropsPaths
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.training.recipes import RECIPES
 from archloom.training.trainer import Trainer
 from tests.making import image_set, striped_images
@@ -41,5 +41,5 @@ def test_drop_path_drops_whole_images_and_keeps_the_mean():
 def test_the_drop_rate_rises_over_the_training():
     network, rates = published_network("gdas-f1", 3, 8, 8, width=4, depth=1).build(), []
     network.cells[0].body.register_forward_hook(lambda graph, *_: rates.extend([graph.drop_rate] * graph.training))
-    Trainer(image_set(striped_images(8, size=8)), RECIPES["gdas-cifar"]).train(network, 8, Length(1))
+    Trainer(image_set(striped_images(8, size=8)), RECIPES["gdas-cifar"]).train(network, 8, Duration(1))
     assert rates == pytest.approx([0, 0.05, 0.1, 0.15])

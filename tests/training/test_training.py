@@ -1,6 +1,7 @@
 import copy
 import itertools
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,13 +12,13 @@ from sklearn.datasets import load_digits
 from torch import nn
 from torch.testing import assert_close
 
+from archloom.backends.cpu.backend import CPU
 from archloom.data.batches import CROPS, FLIPS, make_batch
 from archloom.errors import DivergedError
 from archloom.interrupts import handling
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.training import loop
 from archloom.training.checkpoints import Checkpoint
-from archloom.training.device import computing_in, running_fast
 from archloom.training.evaluation import adapt_norms, validate
 from archloom.training.invariance import harmless_augmentations
 from archloom.training.optimiser import orthogonalised
@@ -25,7 +26,6 @@ from archloom.training.recipes import FROM_SCRATCH
 from archloom.training.trainer import Trainer
 from tests.making import image_set, striped_images
 
-CPU = torch.device("cpu")
 STRIPES = image_set(striped_images(40))
 FRESH = striped_images(20, seed=2)
 
@@ -37,7 +37,9 @@ def small_network():
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
 def test_training_from_scratch_learns(precision):
     network = small_network()
-    summary = Trainer(STRIPES, FROM_SCRATCH, ["shift"], precision=precision).train(network, 32, Length(epochs=12))
+    summary = Trainer(STRIPES, FROM_SCRATCH, ["shift"], backend=replace(CPU, precision=precision)).train(
+        network, 32, Duration(epochs=12)
+    )
     assert summary.epochs == 12
     assert validate(network, image_set(striped_images(30, seed=1)), 32, CPU).accuracy > 0.9
 
@@ -47,7 +49,7 @@ def test_adapted_norms_leave_a_network_s_answers_alone_even_in_training():
         small_network(),
         image_set({name: [each // 3 for each in images] for name, images in FRESH.items()}),
     )
-    Trainer(STRIPES, FROM_SCRATCH).train(network, 32, Length(epochs=3))
+    Trainer(STRIPES, FROM_SCRATCH).train(network, 32, Duration(epochs=3))
     images, unadapted = make_batch(darker, 32), copy.deepcopy(network)
     before = network.forward_features(images)
     adapt_norms(network, darker, 32, CPU)
@@ -60,12 +62,12 @@ def test_an_interrupted_training_ends_as_an_unbroken_one(tmp_path):
     unbroken = small_network()
     broken, resumed = copy.deepcopy(unbroken), copy.deepcopy(unbroken)
     trainer, steps = Trainer(STRIPES, FROM_SCRATCH, FLIPS + CROPS), itertools.count()
-    trainer.train(unbroken, 32, Length(epochs=3))
+    trainer.train(unbroken, 32, Duration(epochs=3))
     broken.register_forward_hook(lambda *_: signal.raise_signal(signal.SIGINT) if next(steps) == 4 else None)
     with pytest.raises(KeyboardInterrupt), handling(signal.SIGINT, signal.default_int_handler):
-        trainer.train(broken, 32, Length(epochs=3), Checkpoint(tmp_path / "state"))
+        trainer.train(broken, 32, Duration(epochs=3), Checkpoint(tmp_path / "state"))
     assert (tmp_path / "state").exists()
-    trainer.train(resumed, 32, Length(epochs=3), Checkpoint(tmp_path / "state"))
+    trainer.train(resumed, 32, Duration(epochs=3), Checkpoint(tmp_path / "state"))
     assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
 
 
@@ -77,15 +79,15 @@ def test_a_checkpoint_of_a_longer_training_is_taken_to_its_end(tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        trainer.train(small_network(), 32, Length(3), Checkpoint(tmp_path / "state", stop_in_the_second_epoch, 0))
-    assert trainer.train(small_network(), 32, Length(epochs=1), Checkpoint(tmp_path / "state")).epochs == 3
+        trainer.train(small_network(), 32, Duration(3), Checkpoint(tmp_path / "state", stop_in_the_second_epoch, 0))
+    assert trainer.train(small_network(), 32, Duration(epochs=1), Checkpoint(tmp_path / "state")).epochs == 3
 
 
 def test_a_deadline_ends_the_training_as_the_rate_reaches_zero(monkeypatch):
     rates = []
     monkeypatch.setattr(loop.Optimiser, "set_learning_rate", lambda self, share: rates.append(share))
     monkeypatch.setattr("archloom.runs.clock.time", type("OneSecondAStep", (), {"monotonic": lambda: len(rates)}))
-    Trainer(STRIPES, FROM_SCRATCH).train(small_network(), 32, Length(seconds=20))
+    Trainer(STRIPES, FROM_SCRATCH).train(small_network(), 32, Duration(seconds=20))
     assert len(rates) == 20
     assert max(rates[0], rates[-1]) < 0.1 < 0.95 < max(rates)
 
@@ -100,14 +102,14 @@ def test_divergence_is_reported():
     network = small_network()
     nn.init.constant_(network.conv_stem.weight[0], float("nan"))
     with pytest.raises(DivergedError):
-        Trainer(STRIPES, FROM_SCRATCH).train(network, 32, Length(epochs=1))
+        Trainer(STRIPES, FROM_SCRATCH).train(network, 32, Duration(epochs=1))
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
 def test_orthogonalising_keeps_the_directions_and_evens_out_their_sizes(precision, tolerance):
     left, right = torch.linalg.qr(torch.randn(40, 8))[0], torch.linalg.qr(torch.randn(8, 8))[0]
     matrix = left @ torch.diag(torch.logspace(0, -1.2, 8)) @ right.T
-    with computing_in(precision, CPU):
+    with replace(CPU, precision=precision).autocast():
         tall, wide, nothing = orthogonalised([matrix, 1e-4 * matrix.T, torch.zeros(8, 8)])
     assert not nothing.any()
     for middle in (left.T @ tall.float() @ right, left.T @ wide.float().T @ right):
@@ -117,14 +119,14 @@ def test_orthogonalising_keeps_the_directions_and_evens_out_their_sizes(precisio
 
 def test_fast_float32_products_lose_no_digits():
     left, right = torch.randn(2, 200, 200)
-    with running_fast(nn.Identity(), CPU):
+    with CPU.running(nn.Identity()):
         assert_close((left @ right).double(), left.double() @ right.double(), atol=1e-3, rtol=0)
 
 
 def test_fast_float32_products_leave_no_setting(monkeypatch):
-    monkeypatch.setattr("archloom.training.device._onednn_is_faster_and_exact", lambda: True)
+    monkeypatch.setattr("archloom.backends.cpu.backend._onednn_is_faster_and_exact", lambda: True)
     products, before = torch.backends.mkldnn.matmul, torch.backends.mkldnn.matmul.fp32_precision
-    with running_fast(nn.Identity(), CPU):
+    with CPU.running(nn.Identity()):
         assert products.fp32_precision != before
     assert products.fp32_precision == before
 
@@ -184,8 +186,10 @@ def test_bfloat16_steps_see_the_latest_weights_inside_another_autocast():
     def trained():
         torch.manual_seed(0)
         network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 3))
-        trainer = Trainer(image_set(striped_images(10, size=8)), FROM_SCRATCH, precision=torch.bfloat16)
-        return trainer.train(network, 8, Length(epochs=3)).losses
+        trainer = Trainer(
+            image_set(striped_images(10, size=8)), FROM_SCRATCH, backend=replace(CPU, precision=torch.bfloat16)
+        )
+        return trainer.train(network, 8, Duration(epochs=3)).losses
 
     with torch.autocast("cpu", enabled=False):
         inside = trained()

@@ -19,7 +19,7 @@ from tests.making import CPU
 @pytest.fixture(scope="module")
 def processes(stripes):
     images = read_dataset(stripes).train
-    with closing(Processes(CPU, [{"PLACE": "first"}, {"PLACE": "second"}], images.store)) as executor:
+    with closing(Processes(CPU.device, [{"PLACE": "first"}, {"PLACE": "second"}], images.store)) as executor:
         yield executor, images
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import torch
 from torch import nn
 
+from archloom.backends.backend import Backend
 from archloom.cost.budget import Budget, Cost
 from archloom.data.images import ImageSet
 from archloom.networks.architecture import Architecture
@@ -33,7 +33,7 @@ class Task:
     budget: Budget
     size: int | None
     seed: int
-    device: torch.device
+    backend: Backend
     throughput: Throughput
     clock: Clock
     search_seconds: float | None  # None: the run is sized by work, and timing must decide nothing
@@ -77,7 +77,7 @@ class Task:
     def _work_within(self, seconds: float | None, images: float) -> float:
         if seconds is None:
             return math.inf
-        return seconds / self.throughput.training_seconds(1, images * math.sqrt(self.training_images))
+        return self.throughput.affordable_work(seconds, images * math.sqrt(self.training_images))
 
     def search_trainer(self, images: ImageSet, recipe: Recipe, network: nn.Module, size: int) -> Trainer:
         shared = {"augmentation", "batch_size"} | (set() if self.training.recipe else {"learning_rate"})
@@ -86,11 +86,10 @@ class Task:
         return self.trainer(images, recipe, augmentation).within_memory(network, size)
 
     def augmentation(self, images: ImageSet, recipe: Recipe, network: nn.Module, size: int) -> tuple[str, ...]:
-        return allowed_augmentations(recipe, network, images, size, self.device, self.seed, self.throughput.precision)
+        return allowed_augmentations(recipe, network, images, size, self.backend, self.seed)
 
     def trainer(self, images: ImageSet, recipe: Recipe, augmentation: Collection[str]) -> Trainer:
-        precision = self.throughput.precision
-        return Trainer(images, recipe, augmentation, seed=self.seed, device=self.device, precision=precision)
+        return Trainer(images, recipe, augmentation, seed=self.seed, backend=self.backend)
 
 
 @dataclass(frozen=True)

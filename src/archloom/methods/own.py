@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from archloom.backends.cpu.backend import CPU
 from archloom.errors import ArchloomError
 from archloom.exports.onnx import ExportError, example_images, export_classifier
 from archloom.networks.custom import Custom, UserSpace, instantiate
 from archloom.nn.choice import Choice, Choices, Decisions
 from archloom.storage import digest
-from archloom.training.device import running_fast
 
 
 class OwnNetwork:
@@ -35,7 +35,7 @@ class OwnNetwork:
     def _train_every_option(self, choices: Choices) -> None:
         network, images = choices.network.train(), torch.rand(2, self.size, self.size, 3).permute(0, 3, 1, 2)
         choices.select(choices.everything)
-        with running_fast(network, images.device):
+        with CPU.running(network):
             hooks = [
                 c.register_forward_pre_hook(_compare_shapes, with_kwargs=True)
                 for m in choices.members.values()

@@ -7,12 +7,12 @@ from functools import cache, partial
 
 import torch
 
+from archloom.backends.cpu.backend import keeping_freed_memory
+from archloom.backends.cpu.compilation import paused_while_compiling
 from archloom.networks.hub import remembering_outages
 from archloom.progress import say
 from archloom.runs.clock import WAITING, Clock
 from archloom.threads import within_usable_cores
-from archloom.training.compilation import paused_while_compiling
-from archloom.training.device import keeping_freed_memory
 
 _turn = threading.RLock()
 

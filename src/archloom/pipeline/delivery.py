@@ -94,7 +94,7 @@ def deliver_early(finalists: Finalists) -> None:
     """After Ctrl-C: the leader as it is now, or as it left its last heat if that was better. Nothing is tested."""
     setup, folder, leader = finalists.setup, finalists.ledger.folder, finalists.standings()[0]
     say("Saving the best model so far. Press Ctrl-C again to leave without it.")
-    calibrate_norms(finalists.network(leader), setup.task.images, leader.size, setup.task.device)
+    calibrate_norms(finalists.network(leader), setup.task.images, leader.size, setup.task.backend)
     held_out = finalists.before_joining(leader) or finalists.validate(leader)
     if not held_out.loss <= (leader.validation_loss or held_out.loss):
         finalists.forget(leader)

@@ -13,14 +13,14 @@ from archloom.nn.layers import trained_params
 from archloom.pipeline.ranking import ranked
 from archloom.pipeline.setup import Setup, race_images
 from archloom.progress import say
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.runs.ledger import Ledger
 from archloom.runs.result import FINAL, Candidate, HeldOut, heat_name
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import validate
+from archloom.training.jobs import TrainingJob, TrainingResult
 from archloom.training.memory import reporting_exhausted_memory
 from archloom.training.recipes import Recipe
-from archloom.training.stints import Stint, Trained
 
 _HEAT_SHARE = 0.2  # of the most epochs that are of use
 
@@ -75,7 +75,7 @@ class Finalists:
         self._networks.pop(candidate.id, None)
 
     def validate(self, candidate: Candidate) -> HeldOut:
-        return validate(self.network(candidate), self.setup.dataset.validation, candidate.size, self.setup.task.device)
+        return validate(self.network(candidate), self.setup.dataset.validation, candidate.size, self.setup.task.backend)
 
     def before_joining(self, candidate: Candidate) -> HeldOut | None:
         """What the validation images showed of a network that has since been trained on them."""
@@ -98,7 +98,7 @@ class Finalists:
             say(f"Augmentation: {', '.join(chosen) or 'none'}")
         return ledger.journal.augmentation or ()
 
-    def stint(self, candidate: Candidate, stage: str, length: Length, description: str) -> Stint:
+    def stint(self, candidate: Candidate, stage: str, length: Duration, description: str) -> TrainingJob:
         """As for a heat, which any worker may run."""
         task, ledger = self.setup.task, self.ledger
         seed = 16 * task.seed + (ledger.journal.rounds if stage == FINAL else len(candidate.race))
@@ -109,9 +109,9 @@ class Finalists:
             most := trainer.recipe.most_epochs(trained_params(network), task.training_images)
         ):
             length = replace(length, epochs=most * (1 if stage == FINAL else _HEAT_SHARE))
-        return Stint(trainer, network, candidate.size, length, description, checkpoint)
+        return TrainingJob(trainer, network, candidate.size, length, description, checkpoint)
 
-    def keep(self, candidate: Candidate, stage: str, trained: Trained, **figures: object) -> None:
+    def keep(self, candidate: Candidate, stage: str, trained: TrainingResult, **figures: object) -> None:
         """The figures go into the same journal entry, so that a kill cannot part them from the weights."""
         folder, journal = self.ledger.folder, self.ledger.journal
         self.network(candidate).load_state_dict(trained.weights)

@@ -133,11 +133,11 @@ class GivenArchitecture(Method):
 
     def _with_a_fitted_classifier(self, network: nn.Module) -> nn.Module:
         task, size = self._task, self._architecture.size
-        adapt_norms(network, task.images, size, task.device)
+        adapt_norms(network, task.images, size, task.backend)
         classifier = last_to_run(network, size, nn.Linear | nn.Conv2d)
         if isinstance(classifier, nn.Linear) and classifier.bias is not None:
             images = task.images.sample(HEAD_IMAGES, task.seed)
-            features = run_over(Features(network, size), images, size, task.device)
+            features = run_over(Features(network, size), images, size, task.backend.exact)
             RidgeProbe(features, torch.from_numpy(images.labels), images.classes).copy_to(
                 classifier, FINE_TUNING.label_smoothing
             )

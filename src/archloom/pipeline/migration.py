@@ -35,7 +35,7 @@ def salvage(setup: Setup, ledger: Ledger) -> NoReturn:
         if is_whole(checkpoint):
             _load_checkpoint(network, read_tensors(checkpoint)[0])
         if (rule.black, rule.white) == (dataset.summary.pixels.black, dataset.summary.pixels.white):
-            calibrate_norms(network, setup.task.images, leader.size, setup.task.device)
+            calibrate_norms(network, setup.task.images, leader.size, setup.task.backend)
         write_untested(finalists, finalists.before_joining(leader), split, rule)
     command = f"archloom train {shlex.quote(str(folder.architecture))} DATA --out NEW"
     reusing = f"--from {shlex.quote(str(folder.path))}"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from archloom.errors import ArchloomError
 from archloom.pipeline.request import Request
-from archloom.runs.clock import Clock, Length
+from archloom.runs.clock import Clock, Duration
 
 if TYPE_CHECKING:
     from archloom.networks.custom import UserSpace
@@ -96,15 +96,15 @@ class Plan:
                 return entrants
         return 1
 
-    def heat(self, rounds: int, entrants: int, race_share: float) -> Length:
+    def heat(self, rounds: int, entrants: int, race_share: float) -> Duration:
         """Every round gets the same time."""
         left, epochs, share = self.seconds_left, self.request.epochs, race_share / rounds / entrants
-        return Length(epochs and 4 * epochs * share, None if left is None else left * share)
+        return Duration(epochs and 4 * epochs * share, None if left is None else left * share)
 
     def teaching_seconds(self) -> float | None:
         left = self.seconds_left
         return None if left is None else (left - _LEAST_SECONDS) * _TEACHING_SHARE
 
-    def final(self, closing_seconds: float) -> Length:
+    def final(self, closing_seconds: float) -> Duration:
         left = self.seconds_left
-        return Length(self.request.epochs, None if left is None else left - closing_seconds)
+        return Duration(self.request.epochs, None if left is None else left - closing_seconds)

@@ -12,12 +12,12 @@ from archloom.pipeline.divergence import train_until_stable
 from archloom.pipeline.estimates import closing_seconds
 from archloom.pipeline.finalists import Finalists
 from archloom.progress import say
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.runs.result import FINAL, Candidate, heat_name
-from archloom.training.hints import Hints
+from archloom.training.distillation import TeacherTargets
+from archloom.training.jobs import TrainingJob, TrainingResult
 from archloom.training.memory import MemoryExhaustedError
 from archloom.training.recipes import Recipe
-from archloom.training.stints import Stint, Trained
 
 _HOPELESS = 1.3  # times the leader's validation loss
 _WORK_POWER = 0.6
@@ -77,7 +77,9 @@ def _closing_seconds(finalists: Finalists, candidate: Candidate) -> float:
     return closing_seconds(setup.dataset, replace(cost, latency_ms=candidate.latency_ms), setup.task.throughput)
 
 
-def _heats(finalists: Finalists, round_: int, field: list[Candidate], waiting: dict[str, Candidate]) -> Iterator[Stint]:
+def _heats(
+    finalists: Finalists, round_: int, field: list[Candidate], waiting: dict[str, Candidate]
+) -> Iterator[TrainingJob]:
     task, images = finalists.setup.task, finalists.race_images
     end = task.remember("end of the race", partial(_latest_end, finalists, field[0]))
     shares = task.remember(f"shares of round {round_}", partial(_shares, finalists, field))
@@ -101,7 +103,9 @@ def _heats(finalists: Finalists, round_: int, field: list[Candidate], waiting: d
         yield replace(stint, validation=images, checkpoint=stint.checkpoint if task.executor.is_local else None)
 
 
-def _take_in(finalists: Finalists, candidate: Candidate, description: str, outcome: Trained | TrainingError) -> None:
+def _take_in(
+    finalists: Finalists, candidate: Candidate, description: str, outcome: TrainingResult | TrainingError
+) -> None:
     stage = heat_name(candidate.id, len(candidate.race))
     if isinstance(outcome, TrainingError):
         finalists.forget(candidate)
@@ -116,7 +120,7 @@ def _take_in(finalists: Finalists, candidate: Candidate, description: str, outco
     say(f"{description}: {found.accuracy:.1%} on validation images with {candidate.description}")
 
 
-def train_winner(finalists: Finalists, hints: Hints | None) -> None:
+def train_winner(finalists: Finalists, hints: TeacherTargets | None) -> None:
     setup, ledger, winner = finalists.setup, finalists.ledger, finalists.standings()[0]
     finalists.augmentation(winner)  # before the time left is read
     closing = _closing_seconds(finalists, winner)
@@ -125,15 +129,15 @@ def train_winner(finalists: Finalists, hints: Hints | None) -> None:
     if hints and setup.plan.request.training.label_smoothing is None:  # the teacher does its work, and better
         usual = usual.replace(label_smoothing=0)
 
-    def train(recipe: Recipe, length: Length | None = None) -> None:
+    def train(recipe: Recipe, length: Duration | None = None) -> None:
         stint = finalists.stint(winner, FINAL, length or setup.plan.final(closing), "Training")
         joins = recipe.use_validation and len(validation) >= _LEAST_JOINING_SHARE * len(images)
-        extended = {"examples": images, "hints": hints, "joining": validation if joins else None}
+        extended = {"examples": images, "teacher_targets": hints, "joining": validation if joins else None}
         trainer = replace(stint.trainer, recipe=recipe, together=True, **extended)  # type: ignore[arg-type]
-        if isinstance(outcome := replace(stint, trainer=trainer)(setup.task.device), TrainingError):
+        if isinstance(outcome := replace(stint, trainer=trainer)(setup.task.backend.device), TrainingError):
             finalists.forget(winner)
             raise outcome
         finalists.keep(winner, FINAL, outcome)
 
     if not train_until_stable(train, usual, ledger):
-        train(usual, Length(seconds=0))
+        train(usual, Duration(seconds=0))

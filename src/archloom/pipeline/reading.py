@@ -44,11 +44,11 @@ class Images:
         from archloom.pipeline.migration import salvage
         from archloom.pipeline.setup import race_images, search_images, set_up
         from archloom.pipeline.steps import run_steps
-        from archloom.workers import team
+        from archloom.workers import distributed
         from archloom.workers.choosing import choose_executor
 
         dataset, request = self._dataset, self._plan.request
-        team.prepare(partial(_open_store, request, self.sample))
+        distributed.prepare(partial(_open_store, request, self.sample))
         shared = search_images(dataset, request) + race_images(dataset)
         with closing(choose_executor(request.ray, request.device, shared)) as executor:
             steps = salvage if self._has_another_split else run_steps

@@ -57,11 +57,11 @@ def is_under_torchrun() -> bool:
 def run(read: Reader[Outcome_co], data: Data, folder: RunFolder, plan: Plan) -> Outcome_co:
     if not is_under_torchrun():
         return _minding_the_disk(read, data, folder, plan)
-    from archloom.workers import team
-    from archloom.workers.devices import choose_device
+    from archloom.backends.choosing import choose_device
+    from archloom.workers import distributed
 
     lead = partial(_minding_the_disk, read, data, folder, plan)
-    return team.run(choose_device(plan.request.device), lead, prepare=lambda read_again: read_again(data))
+    return distributed.run(choose_device(plan.request.device), lead, prepare=lambda read_again: read_again(data))
 
 
 def _minding_the_disk(read: Reader[Outcome_co], data: Data, folder: RunFolder, plan: Plan) -> Outcome_co:

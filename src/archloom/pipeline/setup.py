@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from archloom.backends.choosing import choose_backend
 from archloom.cost.budget import LATENCY_MARGIN, Cost
 from archloom.data.dataset import Dataset
 from archloom.data.images import ImageSet
@@ -22,8 +23,7 @@ from archloom.runs.data import DataSummary
 from archloom.runs.folder import RunFolder
 from archloom.runs.journal import Decided
 from archloom.storage import Document
-from archloom.training.throughput import has_bfloat16, measure_throughput, untimed_precision
-from archloom.workers.devices import choose_device
+from archloom.training.throughput import Throughput, measure_throughput
 from archloom.workers.executor import Executor
 
 _RACE_IMAGES, _RACE_IMAGES_PER_CLASS = 1000, 5
@@ -74,15 +74,18 @@ def set_up(
     executor: Executor | None = None,
     is_new: bool = True,
 ) -> Setup:
-    request, device = plan.request, choose_device(plan.request.device)
+    request = plan.request
     images = search_images(dataset, request)
-    throughput = measure_throughput(images, device, _precisions(request, device))
+    # A run that is sized by work must repeat exactly, so timing may not choose its precision.
+    may_round = request.training.precision == "auto" and request.budget.seconds is not None
+    backend = choose_backend(request.device, request.training.precision)
+    backend, throughput = measure_throughput(images, backend, may_round)
     task = Task(
         images=images,
         budget=request.budget,
         size=request.size,
         seed=request.seed,
-        device=device,
+        backend=backend,
         throughput=throughput,
         clock=plan.clock,
         search_seconds=None,
@@ -90,12 +93,12 @@ def set_up(
         epochs=request.epochs,
         training=request.training,
         decided=Decided() if decided is None else decided,
-        executor=executor or Executor(device),
+        executor=executor or Executor(backend.device),
         further_images=len(dataset.train) - len(images),
     )
     # What a method builds follows from these, so a resumed run keeps them.
-    speed, seconds = task.remember("pace", lambda: (throughput.work_per_second, task.training_seconds))
-    task = replace(task, throughput=replace(throughput, work_per_second=speed), training_seconds=seconds)
+    speed, seconds = task.remember("pace", lambda: (throughput.model_dump(), task.training_seconds))
+    task = replace(task, throughput=Throughput.model_validate(speed), training_seconds=seconds)
     torch.default_generator.manual_seed(request.seed)
     reused = None if request.from_ is None else RunFolder(Path(request.from_)).supernet
     former = dataset.former_digests if dataset.split.inherited else dict
@@ -127,10 +130,3 @@ def check(dataset: Dataset, plan: Plan) -> Check:
         search_seconds=sum(plan.search_seconds(name, names) or 0 for name in names) or None,
         training_seconds=plan.training_seconds(names),
     )
-
-
-def _precisions(request: Request, device: torch.device) -> list[torch.dtype]:
-    """Those worth timing. A run that is sized by work must repeat exactly, so timing may not choose for it."""
-    usual, is_open = untimed_precision(request.training.precision, device), request.training.precision == "auto"
-    may_gain = is_open and usual == torch.float32 and has_bfloat16(device) and request.budget.seconds is not None
-    return [usual, torch.bfloat16] if may_gain else [usual]

@@ -1,7 +1,6 @@
 """`graphs sweep`: one network on many graphs and seeds, with widths matched as in the paper."""
 
 import math
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from typing import Any
 
 import torch
 
+from archloom.backends.choosing import choose_backend
 from archloom.data.dataset import read_dataset
 from archloom.data.images import ImageSet
 from archloom.data.layout import Layout
@@ -23,29 +23,24 @@ from archloom.pipeline.reading import describe_data
 from archloom.pipeline.request import HARDWARE, SweepRequest, differences
 from archloom.pipeline.run import is_under_torchrun
 from archloom.progress import breaking_silence, say
-from archloom.runs.clock import Clock, Length
+from archloom.runs.clock import Clock, Duration
 from archloom.runs.folder import RunFolder
 from archloom.storage import Document, digest, write_bytes
 from archloom.tables import to_csv
 from archloom.topology.graph import Graph
 from archloom.topology.measures import further_measures, summary
 from archloom.training.checkpoints import Checkpoint
-from archloom.training.device import running_fast
 from archloom.training.groups import Group
 from archloom.training.invariance import allowed_augmentations
-from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import RECIPES
-from archloom.training.throughput import untimed_precision
 from archloom.training.trainer import Trainer
 from archloom.workers.choosing import choose_executor
-from archloom.workers.devices import choose_device
 
 GROUP = 4
 GATHER_BELOW = 1.0  # the CPU kernel skips the padding, so it pays on denser graphs than an exported file does
 _EARLY_EPOCHS = (1, 2, 3, 5, 10, 20, 50, 100)
 _MOST_EPOCHS = 200
 _SHARE_FOR_STEPS = 0.88  # of the time; the rest is for measuring and saving
-_TIMED_STEPS = 10
 
 
 class _State(Document):
@@ -68,11 +63,11 @@ class _Sweep:
         return Relational.model_validate({**shape, **settings})
 
     def trainer(self, example: Relational) -> Trainer:
-        recipe, device = RECIPES["relational"].following(self.request.training), choose_device(self.request.device)
+        recipe = RECIPES["relational"].following(self.request.training)
+        backend = choose_backend(self.request.device, self.request.training.precision)
         torch.default_generator.manual_seed(0)
-        augmentation = allowed_augmentations(recipe, example.build(), self.images, self.size, device, 0)
-        precision = untimed_precision(self.request.training.precision, device)
-        return Trainer(self.images, recipe, augmentation, device=device, precision=precision)
+        augmentation = allowed_augmentations(recipe, example.build(), self.images, self.size, backend.exact, 0)
+        return Trainer(self.images, recipe, augmentation, backend=backend)
 
     def group(self, architectures: Sequence[Relational], trainer: Trainer, epochs: int) -> Group:
         networks = []
@@ -93,7 +88,7 @@ class _Sweep:
         """Trains one group."""
         architectures = [self.unmatched(graph).matched() for graph in graphs]
         group = self.group(architectures, trainer.on(device), epochs)
-        group.train(Length(epochs), checkpoint, description)
+        group.train(Duration(epochs), checkpoint, description)
         return [
             row
             for at, (graph, architecture) in enumerate(zip(graphs, architectures, strict=True))
@@ -106,16 +101,11 @@ class _Sweep:
         sample = [
             self.unmatched(by_density[len(graphs) * (2 * at + 1) // (2 * GROUP)]).matched() for at in range(GROUP)
         ]
-        group = self.group(sample, trainer, 1)
-        with running_fast(group.networks.train(), trainer.device):
-            optimiser = make_optimiser(group.networks, trainer.recipe)
-            float(group.step(optimiser, 0))  # to warm up
-            started = time.perf_counter()
-            float(sum(group.step(optimiser, step) for step in range(_TIMED_STEPS)))
+        step_seconds = self.group(sample, trainer, 1).step_seconds() / GROUP
         groups = math.ceil(len(graphs) / GROUP) * self.request.seeds
         steps = len(graphs) * self.request.seeds * len(self.images) / trainer.batch_size
         steps *= math.ceil(groups / workers) / groups
-        epoch = steps * (time.perf_counter() - started) / (_TIMED_STEPS * GROUP) / _SHARE_FOR_STEPS
+        epoch = steps * step_seconds / _SHARE_FOR_STEPS
         if (left := (self.request.seconds or 0) - clock.seconds) < epoch:
             raise ArchloomError(
                 f"One epoch of these {len(graphs) * self.request.seeds} networks takes about {math.ceil(epoch / 60)} "

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -20,8 +19,8 @@ from archloom.progress import progress_bar
 from archloom.runs.journal import Teacher
 from archloom.runs.ledger import Ledger
 from archloom.training.checkpoints import Checkpoint
+from archloom.training.distillation import TeacherTargets
 from archloom.training.evaluation import run_over
-from archloom.training.hints import Hints
 
 
 class _Rung(NamedTuple):
@@ -37,7 +36,7 @@ _DEFAULT_TEACHERS = [
     *(_Rung("convnext_tiny.in12k_ft_in1k", size, 102e3 * size**2) for size in _SIZES),
 ]
 _UNTIMED_WORK, _EPOCHS_WORTH_TUNING = 250e6, 20
-_LEAST_ADVANTAGE = 1.7  # the teacher's work over the pupil's
+_LEAST_ADVANTAGE = 1.7  # the teacher's work over the student's
 _LEAST_COVER = 0.3  # of the images
 _MOST_IMAGES, _CHUNK, _TIMED_IMAGES = 100_000, 64, 32
 
@@ -51,7 +50,7 @@ class Teaching:
         self._setup, self._ledger, self._task = setup, ledger, setup.task
         self._donors: dict[str, Donor] = {}
 
-    def choose(self, pupil_work: int) -> Teacher | None:
+    def choose(self, student_work: int) -> Teacher | None:
         """The named teacher, or the best of the default ones that can be had."""
         request = self._setup.plan.request
         named = request.training.teacher
@@ -62,7 +61,7 @@ class Teaching:
         while ladder:
             teacher, needed = None, ladder[0].name  # the smallest is timed
             try:
-                if teacher := self._best(ladder, pupil_work, is_named=bool(named)):
+                if teacher := self._best(ladder, student_work, is_named=bool(named)):
                     self._load(needed := teacher.name)
                 return teacher
             except UnreachableWeightsError as error:
@@ -71,10 +70,10 @@ class Teaching:
                 self._task.decided.note(f"Going on without {lost}. {error}")
         return None
 
-    def _best(self, ladder: list[_Rung], pupil_work: int, is_named: bool) -> Teacher | None:
-        """One that is clearly larger than the pupil: the best that its share of the time can tune, or else just run."""
+    def _best(self, ladder: list[_Rung], student_work: int, is_named: bool) -> Teacher | None:
+        """The best that its time can tune, or else just run, among those clearly larger than the student."""
         task, seconds = self._task, self._setup.plan.teaching_seconds()
-        images, least = min(task.training_images, _MOST_IMAGES), _LEAST_ADVANTAGE * pupil_work
+        images, least = min(task.training_images, _MOST_IMAGES), _LEAST_ADVANTAGE * student_work
         if seconds is None:
             to_run, to_tune = _UNTIMED_WORK, _UNTIMED_WORK * ((task.epochs or 0) >= _EPOCHS_WORTH_TUNING)
         else:
@@ -89,12 +88,8 @@ class Teaching:
     def _work_a_second(self, rung: _Rung) -> float:
         """A forward pass of a large network is far faster than the training of a small one suggests."""
         network = copy.deepcopy(self._load(rung.name).features(rung.size))  # the donor's own units stay on the CPU
-        images, times = self._task.images[:_TIMED_IMAGES], []
-        for _ in range(2):
-            started = time.perf_counter()
-            self._run(network, images, rung.size)
-            times.append(time.perf_counter() - started)
-        return rung.work * len(images) / min(times)
+        images = self._task.images[:_TIMED_IMAGES]
+        return rung.work * len(images) / self._task.backend.time(lambda: self._run(network, images, rung.size))
 
     def _sizes_of(self, name: str) -> list[_Rung]:
         donor = self._load(name)
@@ -102,7 +97,7 @@ class Teaching:
         per_pixel = count_network(donor.features(sizes[0]), sizes[0]).work / sizes[0] ** 2
         return [_Rung(name, size, per_pixel * size**2) for size in sizes]
 
-    def hints(self, augmentation: Collection[str]) -> Hints | None:
+    def hints(self, augmentation: Collection[str]) -> TeacherTargets | None:
         """For as many images as the time allows. They are kept, so that a resumed run learns from the same."""
         teacher, task, path = self._ledger.journal.teacher, self._task, self._ledger.folder.hints
         if teacher is None:
@@ -140,10 +135,10 @@ class Teaching:
         tuned_weights.unlink(missing_ok=True)
         features, self._donors = torch.cat(chunks), {}
         described = f"{teacher.name} at {teacher.size} px" + ", fine-tuned" * teacher.is_tuned
-        return Hints.of(described, images.rows[: len(features)], features, len(images.store))
+        return TeacherTargets.of(described, images.rows[: len(features)], features, len(images.store))
 
     def _run(self, network: nn.Module, images: ImageSet, size: int) -> torch.Tensor:
-        return run_over(network, images, size, self._task.device, precision=self._task.throughput.precision).half()
+        return run_over(network, images, size, self._task.backend).half()
 
     def _load(self, name: str) -> Donor:
         if name not in self._donors:

@@ -10,12 +10,12 @@ from archloom.networks.assembly import Assembly
 from archloom.networks.donors import Donor
 from archloom.networks.weights import load_weights, write_tensors
 from archloom.pipeline.setup import Setup
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.runs.ledger import Ledger
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.invariance import Features
+from archloom.training.jobs import TrainingJob, TrainingResult
 from archloom.training.recipes import FINE_TUNING
-from archloom.training.stints import Stint, Trained
 
 STAGE = "teacher"
 _MOST_EPOCHS = 4
@@ -37,12 +37,12 @@ def tune(donor: Donor, size: int, setup: Setup, ledger: Ledger, augmentation: Co
     network = initialise_without_search(whole, {donor.record.name: donor}, task, AssembleSettings())
     trainer = task.trainer(task.images, FINE_TUNING, augmentation)
     trainer = trainer.with_smaller_batches(min(filter(None, (FINE_TUNING.batch_size, task.training.batch_size))))
-    length, checkpoint = Length(_MOST_EPOCHS, end and end - task.clock.seconds), folder.checkpoint(STAGE)
-    stint = Stint(trainer, network, size, length, "Tuning the teacher", Checkpoint(checkpoint, ledger.record))
-    if isinstance(outcome := stint(task.device), Trained):
+    length, checkpoint = Duration(_MOST_EPOCHS, end and end - task.clock.seconds), folder.checkpoint(STAGE)
+    stint = TrainingJob(trainer, network, size, length, "Tuning the teacher", Checkpoint(checkpoint, ledger.record))
+    if isinstance(outcome := stint(task.backend.device), TrainingResult):
         write_tensors(folder.stage_weights(STAGE), outcome.weights)
     checkpoint.unlink(missing_ok=True)
-    return isinstance(outcome, Trained)
+    return isinstance(outcome, TrainingResult)
 
 
 def tuned_features(donor: Donor, size: int, setup: Setup, ledger: Ledger) -> nn.Module:

@@ -10,7 +10,7 @@ WAITING = "waiting for another run"
 
 
 @dataclass(frozen=True)
-class Length:
+class Duration:
     """Training ends with whichever comes first, and the learning rate reaches its end just then."""
 
     epochs: float | None = None

@@ -9,7 +9,7 @@ from torch import nn
 from archloom.methods.gdas.search import Search
 from archloom.methods.gdas.settings import GdasSettings
 from archloom.nn.choice import Choices, Selection
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.text.cells import SearchedCell, edge_name
 from archloom.text.naming import ACTIVATIONS, NODES, Nodes, write_cell
 from archloom.text.network import LanguageNetwork
@@ -31,7 +31,7 @@ def search_cell(
     network: LanguageNetwork,
     trainer: TextTrainer,
     settings: GdasSettings,
-    length: Length,
+    length: Duration,
     checkpoint: Checkpoint | None,
 ) -> dict[str, Any]:
     """The search's record, with the likeliest cells under "cells"."""

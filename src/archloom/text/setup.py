@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from archloom.backends.choosing import choose_backend
 from archloom.cost.budget import LATENCY_MARGIN
 from archloom.errors import ArchloomError
 from archloom.methods.gdas.settings import RECURRENT
@@ -22,8 +23,6 @@ from archloom.text.sizing import NARROWEST, Sizing
 from archloom.text.trainer import LOOKED_AT, TextTrainer, Windows
 from archloom.training.recipes import LANGUAGE, RECIPES, Recipe
 from archloom.training.settings import TrainingSettings
-from archloom.training.throughput import untimed_precision
-from archloom.workers.devices import choose_device
 
 METHOD = "gdas"
 _TUNED_WIDTH = 96
@@ -34,7 +33,8 @@ _CLOSING_SECONDS, _SECONDS_A_PARAMETER = 3, 2e-7  # to export and report
 class Setup:
     def __init__(self, corpus: Corpus, plan: Plan, decided: Decided, is_new: bool = True) -> None:
         self.corpus, self.plan, self.request = corpus, plan, plan.request
-        self.settings, self._device = plan.request.gdas.for_space(RECURRENT), choose_device(plan.request.device)
+        self.settings = plan.request.gdas.for_space(RECURRENT)
+        self._backend = choose_backend(plan.request.device, plan.request.training.precision)
         trainer_for = partial(self.trainer, recipe=self.recipe(PAPER_WIDTH))
         self.sizing = Sizing(self.request.budget, corpus.words, len(corpus.train), trainer_for)
         given = self._given()
@@ -100,10 +100,9 @@ class Setup:
             Windows(self.corpus.train, len(self.corpus.words)),
             recipe,
             seed=self.request.seed,
-            device=self._device,
-            precision=untimed_precision(self.request.training.precision, self._device),
+            backend=self._backend,
             together=True,
-            state=network.start(recipe.batch_size).to(self._device),
+            state=network.start(recipe.batch_size).to(self._backend.device),
         )
 
     def check(self) -> TextCheck:

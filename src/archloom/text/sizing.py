@@ -1,7 +1,6 @@
 """How wide a language model may be, under the limits and in the time."""
 
 import bisect
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -13,8 +12,6 @@ from archloom.text.export import export_step
 from archloom.text.network import PAPER_WIDTH, LanguageNetwork, Recurrent
 from archloom.text.search import supernet
 from archloom.text.trainer import WINDOW, TextTrainer
-from archloom.training.device import running_fast
-from archloom.training.optimiser import make_optimiser
 
 NARROWEST, _UNTIMED_WIDTH = 8, 256
 _LADDER = (NARROWEST, 32, 48, 64, 96, 128, 192, 256, 384, 512, 680, PAPER_WIDTH)
@@ -77,11 +74,8 @@ class Sizing:
 
     def _seconds(self, network: LanguageNetwork, tokens: float) -> float:
         """To train on so many."""
-        trainer, times = self.trainer_for(network), []
-        with running_fast(network.train(), trainer.device):
-            optimiser = make_optimiser(network, trainer.recipe)
-            for step in range(2):
-                started = time.perf_counter()
-                float(trainer.step(network, optimiser, *trainer.batch(step, WINDOW)))
-                times.append(time.perf_counter() - started)
-        return min(times) * tokens / (WINDOW * trainer.batch_size * trainer.ranks)
+        trainer = self.trainer_for(network)
+        seconds = trainer.step_seconds(
+            network, lambda optimiser, state: trainer.step(network, optimiser, *trainer.batch(state.step, WINDOW))
+        )
+        return seconds * tokens / (WINDOW * trainer.batch_size * trainer.ranks)

@@ -15,7 +15,7 @@ from archloom.networks.weights import is_whole, load_weights, write_tensors
 from archloom.pipeline.divergence import train_until_stable
 from archloom.pipeline.notes import training_notes
 from archloom.progress import say
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.runs.ledger import Ledger
 from archloom.runs.result import FINAL
 from archloom.storage import write_bytes
@@ -63,7 +63,9 @@ def _search(setup: Setup, ledger: Ledger) -> None:
     torch.default_generator.manual_seed(setup.request.seed)
     network = supernet(len(setup.corpus.words), width, as_published=settings.preset is not None)
     trainer = setup.trainer(network, setup.search_recipe(width))
-    length = Length(settings.search_epochs or setup.request.epochs or _MOST_SEARCH_EPOCHS, end and end - clock.seconds)
+    length = Duration(
+        settings.search_epochs or setup.request.epochs or _MOST_SEARCH_EPOCHS, end and end - clock.seconds
+    )
     checkpoint = Checkpoint(ledger.folder.checkpoint("search"), ledger.record)
     record = search_cell(trainer.started(network), trainer, settings, length, checkpoint)
     ledger.record(searches={METHOD: {**record, "width": width}})
@@ -77,7 +79,7 @@ def _train(setup: Setup, architecture: Recurrent, ledger: Ledger) -> LanguageNet
     def train(recipe: Recipe) -> None:
         torch.default_generator.manual_seed(setup.request.seed)
         trainer = setup.trainer(network := architecture.build(), recipe)
-        length = Length(setup.request.epochs or _MOST_EPOCHS, setup.plan.final(setup.closing_seconds).seconds)
+        length = Duration(setup.request.epochs or _MOST_EPOCHS, setup.plan.final(setup.closing_seconds).seconds)
         summary = trainer.train(trainer.started(network), setup.corpus.validation, length, checkpoint)
         write_tensors(weights, network.state_dict())
         ledger.record(trainings={FINAL: summary})

@@ -12,11 +12,11 @@ from torch.nn import functional as F
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from archloom.data.resident import to_device
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.runs.result import TrainingSummary
 from archloom.text.corpus import as_streams
 from archloom.text.network import LanguageNetwork
-from archloom.training.checkpoints import Checkpoint, Position
+from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.loop import Loop
 from archloom.training.optimiser import Optimiser
 
@@ -74,7 +74,9 @@ class TextTrainer(Loop[Windows]):
         # A sampled softmax: the batch's own words and some others, each discounted by its chance of being there.
         chances = 1 - (1 - share) * (1 - self.examples.frequencies) ** len(wanted)
         if not share or chances.mean() > 0.5:
-            return to_device(window[:-1], self.device), Targets(to_device(wanted, self.device), None, None, epoch)
+            return to_device(window[:-1], self.backend.device), Targets(
+                to_device(wanted, self.backend.device), None, None, epoch
+            )
         is_candidate = np.random.default_rng([self.seed, 1, self.turn(step)]).random(len(chances)) < share
         is_candidate[wanted] = True
         parts = (
@@ -82,12 +84,12 @@ class TextTrainer(Loop[Windows]):
             np.flatnonzero(is_candidate),
             np.log(chances[is_candidate], dtype="f"),
         )
-        positions, candidates, log_chances = (to_device(each, self.device) for each in parts)
-        return to_device(window[:-1], self.device), Targets(positions, candidates, log_chances, epoch)
+        positions, candidates, log_chances = (to_device(each, self.backend.device) for each in parts)
+        return to_device(window[:-1], self.backend.device), Targets(positions, candidates, log_chances, epoch)
 
     def loss(self, network: LanguageNetwork, inputs: Tensor, targets: Targets) -> Tensor:
         network.dropout = self._dropout(network, targets.epoch)
-        with self.autocast():
+        with self.backend.autocast():
             outputs, dropped, state = network.read(inputs, self.state[: self.batch_size].clone())
             weights, bias = network.embedding.weight, cast(Tensor, network.bias)
             if targets.candidates is not None and targets.log_chances is not None:
@@ -110,7 +112,7 @@ class TextTrainer(Loop[Windows]):
         return network
 
     def train(
-        self, network: LanguageNetwork, validation: np.ndarray, length: Length, checkpoint: Checkpoint | None = None
+        self, network: LanguageNetwork, validation: np.ndarray, length: Duration, checkpoint: Checkpoint | None = None
     ) -> TrainingSummary:
         """A small text is soon learned by heart, so the network ends with the weights that validated best."""
         best = parameters_to_vector(network.parameters()).detach().cpu()
@@ -121,7 +123,7 @@ class TextTrainer(Loop[Windows]):
             if loss <= losses.min() + 1e-6:
                 best.copy_(parameters_to_vector(network.parameters()).detach())
 
-        def advance(optimiser: Optimiser, position: Position) -> Tensor:
+        def advance(optimiser: Optimiser, position: TrainingState) -> Tensor:
             due = int(position.progress * _LOOKS)
             if self.epochs(position) >= _FEWEST_EPOCHS_TO_OVERFIT and losses[due].isinf():
                 look(due)
@@ -132,7 +134,7 @@ class TextTrainer(Loop[Windows]):
         summary = self.summary(network, self.fit(network, advance, length, checkpoint, "Training"))
         if losses.isfinite().any():
             look(_LOOKS)
-            vector_to_parameters(best.to(self.device), network.parameters())
+            vector_to_parameters(best.to(self.backend.device), network.parameters())
         network.eval()
         return summary
 

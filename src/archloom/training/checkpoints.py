@@ -14,7 +14,7 @@ from archloom.progress import say
 from archloom.runs.result import HeldOut
 
 
-class Position(BaseModel):
+class TrainingState(BaseModel):
     """How far a training has come."""
 
     step: int = 0
@@ -46,7 +46,7 @@ class Checkpoint:
             self.after_saving()
             self._journalled = time.monotonic()
 
-    def save(self, network: nn.Module, optimiser: torch.optim.Optimizer, position: Position) -> None:
+    def save(self, network: nn.Module, optimiser: torch.optim.Optimizer, position: TrainingState) -> None:
         tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
         tensors |= {f"extra/{name}": tensor for name, tensor in self.extras.items()}
         for name, parameter in network.named_parameters():
@@ -54,16 +54,18 @@ class Checkpoint:
         write_tensors(self.path, tensors, position=position.model_dump_json())
         self.after_saving()
 
-    def position(self) -> Position:
+    def position(self) -> TrainingState:
         return (
-            Position.model_validate_json(read_tensors(self.path)[1]["position"]) if is_whole(self.path) else Position()
+            TrainingState.model_validate_json(read_tensors(self.path)[1]["position"])
+            if is_whole(self.path)
+            else TrainingState()
         )
 
-    def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> Position:
+    def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> TrainingState:
         if not is_whole(self.path):
             if self.path.exists():
                 say(f"{self.path} is damaged, so its training starts again.")
-            return Position()
+            return TrainingState()
         tensors, metadata = read_tensors(self.path)
         network.load_state_dict({name: tensors.pop(f"network/{name}") for name in network.state_dict()})
         for name, tensor in self.extras.items():
@@ -78,4 +80,4 @@ class Checkpoint:
             # The fused optimiser walks raw memory, so its state must be laid out as the parameter is.
             like = torch.empty_like(parameter if value.shape == parameter.shape else value, device=parameter.device)
             optimiser.state[parameter][key] = like.copy_(value)
-        return Position.model_validate_json(metadata["position"])
+        return TrainingState.model_validate_json(metadata["position"])

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from archloom.backends.backend import Backend
 from archloom.data.batches import in_batches, make_batch
 from archloom.data.images import ImageSet
 from archloom.errors import DivergedError
 from archloom.nn.layers import BatchNorm, batch_norms, last_to_run
 from archloom.runs.result import HeldOut
 from archloom.scores.ridge import best_sharpness
-from archloom.training.device import computing_in, running_fast
 
 _BATCH = 64
 CALIBRATION_IMAGES, _ADAPTING_IMAGES = 512, 256
@@ -27,29 +27,28 @@ def run_over(
     network: nn.Module,
     images: ImageSet,
     size: int,
-    device: torch.device,
+    backend: Backend,
     always: Collection[str] = (),
-    precision: torch.dtype = torch.float32,
 ) -> Tensor:
     """The outputs, in whatever mode the network is in. The augmentations named in `always` apply to every image."""
     rng = np.random.default_rng(0)
-    with running_fast(network, device), computing_in(precision, device):
-        batches = (make_batch(batch, size, always, rng, 1, device) for batch in in_batches(images, _BATCH))
+    with backend.running(network), backend.autocast():
+        batches = (make_batch(batch, size, always, rng, 1, backend.device) for batch in in_batches(images, _BATCH))
         return torch.cat([network(batch) for batch in batches]).cpu()
 
 
 def calibrate_norms(
-    network: nn.Module, images: ImageSet, size: int, device: torch.device, norms: Sequence[nn.Module] | None = None
+    network: nn.Module, images: ImageSet, size: int, backend: Backend, norms: Sequence[nn.Module] | None = None
 ) -> None:
     """Replace running statistics with plain averages over training images, and end in evaluation mode."""
     network.eval()
     if chosen := [norm for norm in batch_norms(network) if norms is None or norm in norms]:
         with averaging_norms(chosen):
-            run_over(network, images.sample(CALIBRATION_IMAGES, seed=0), size, device)
+            run_over(network, images.sample(CALIBRATION_IMAGES, seed=0), size, backend.exact)
 
 
 @torch.no_grad()
-def adapt_norms(network: nn.Module, images: ImageSet, size: int, device: torch.device) -> None:
+def adapt_norms(network: nn.Module, images: ImageSet, size: int, backend: Backend) -> None:
     """Give a trained network's norms the statistics of new images, with weights that leave its outputs as they were.
 
     Training would otherwise stretch every channel to its usual range, also those that the new images hardly excite, and
@@ -61,12 +60,12 @@ def adapt_norms(network: nn.Module, images: ImageSet, size: int, device: torch.d
     def measure(norm: BatchNorm, inputs: tuple[Tensor]) -> None:
         twins[norm](*inputs)
 
-    with ExitStack() as hooks, running_fast(nn.ModuleList(twins.values()), device):
+    with ExitStack() as hooks, backend.running(nn.ModuleList(twins.values())):
         hooks.enter_context(averaging_norms(list(twins.values())))
         for norm in twins:
             hooks.enter_context(norm.register_forward_pre_hook(measure))
         with averaging_norms([norm for norm in norms if norm not in twins]):
-            run_over(network, images.sample(_ADAPTING_IMAGES, seed=0), size, device)
+            run_over(network, images.sample(_ADAPTING_IMAGES, seed=0), size, backend.exact)
     for norm, twin in twins.items():
         _restate(norm, twin.running_mean, twin.running_var)
 
@@ -93,9 +92,9 @@ def averaging_norms(norms: Sequence[BatchNorm]) -> Iterator[None]:
             norm.eval().momentum = momentum
 
 
-def validate(network: nn.Module, images: ImageSet, size: int, device: torch.device) -> HeldOut:
+def validate(network: nn.Module, images: ImageSet, size: int, backend: Backend) -> HeldOut:
     """The loss is that at the best temperature, which tells close networks apart with fewer images than accuracy."""
-    logits, labels = run_over(network.eval(), images, size, device), torch.from_numpy(images.labels)
+    logits, labels = run_over(network.eval(), images, size, backend.exact), torch.from_numpy(images.labels)
     accuracy = int((logits.argmax(1) == labels).sum()) / len(labels)
     sharpness, loss = best_sharpness(logits.float(), labels, torch.logspace(-0.6, 0.6, 9))
     return HeldOut(accuracy=accuracy, loss=loss, sharpness=sharpness)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from archloom.data.images import ImageSet
-from archloom.runs.clock import Length
-from archloom.training.checkpoints import Checkpoint, Position
+from archloom.runs.clock import Duration
+from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.evaluation import calibrate_norms, validate
 from archloom.training.optimiser import Optimiser
 from archloom.training.trainer import Trainer
@@ -28,11 +28,11 @@ class Group:
 
     def train(
         self,
-        length: Length,
+        duration: Duration,
         checkpoint: Checkpoint | None = None,
         description: str = "Training",
         after_look: Callable[[int], None] = lambda look: None,
-    ) -> Position:
+    ) -> TrainingState:
         """`after_look` may stop some of the networks, by changing `training`."""
 
         def look_if_due(progress: float) -> None:
@@ -41,14 +41,18 @@ class Group:
                     self._measure(look)
                     after_look(look)
 
-        def advance(optimiser: Optimiser, position: Position) -> Tensor:
-            look_if_due(position.progress)
-            return self.step(optimiser, position.step)
+        def advance(optimiser: Optimiser, state: TrainingState) -> Tensor:
+            look_if_due(state.progress)
+            return self.step(optimiser, state.step)
 
         checkpoint = checkpoint and replace(checkpoint, extras={"measured": self.measured, "training": self.training})
-        position = self._trainer.fit(self.networks, advance, length, checkpoint, description)
+        state = self._trainer.fit(self.networks, advance, duration, checkpoint, description)
         look_if_due(1)
-        return position
+        return state
+
+    def step_seconds(self) -> float:
+        """The time of one step of all the networks. Measuring it changes their weights."""
+        return self._trainer.step_seconds(self.networks, lambda optimiser, state: self.step(optimiser, state.step), 5)
 
     def step(self, optimiser: Optimiser, step: int) -> Tensor:
         batch = self._trainer.batch(step, self._size)
@@ -61,8 +65,8 @@ class Group:
     def _measure(self, look: int) -> None:
         trainer = self._trainer
         for index, network in self._still_training():
-            calibrate_norms(network, trainer.examples, self._size, trainer.device)
-            found = validate(network, self._held_out, self._size, trainer.device)
+            calibrate_norms(network, trainer.examples, self._size, trainer.backend)
+            found = validate(network, self._held_out, self._size, trainer.backend)
             figures = torch.tensor([found.accuracy, found.loss], dtype=torch.float64)
             self.measured[look, index] = figures.nan_to_num(torch.inf)
             network.train()

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from archloom.backends.backend import Backend
 from archloom.data.batches import FLIPS
 from archloom.data.images import ImageSet
 from archloom.nn.layers import last_to_run
@@ -58,29 +59,27 @@ def allowed_augmentations(
     network: nn.Module,
     images: ImageSet,
     size: int,
-    device: torch.device,
+    backend: Backend,
     seed: int,
-    precision: torch.dtype = torch.float32,
 ) -> tuple[str, ...]:
     if not recipe.tests_augmentation:
         return recipe.augmentation
     if images.classes > _MOST_CLASSES:  # a probe needs several images of each
         images = images.of_classes(np.random.default_rng(seed).permutation(images.classes)[:_MOST_CLASSES])
     sample = images.sample(max(_FEWEST_IMAGES, 5 * images.classes), seed)
-    return harmless_augmentations(network, sample, size, device, recipe.augmentation, precision)
+    return harmless_augmentations(network, sample, size, backend, recipe.augmentation)
 
 
 def harmless_augmentations(
     network: nn.Module,
     images: ImageSet,
     size: int,
-    device: torch.device,
+    backend: Backend,
     among: Sequence[str],
-    precision: torch.dtype = torch.float32,
 ) -> tuple[str, ...]:
     labels = torch.from_numpy(images.labels)
     views: list[nn.Module] = [Features(network, size).eval(), _Thumbnail()]
-    look = partial(run_over, images=images, size=size, device=device, precision=precision)
+    look = partial(run_over, images=images, size=size, backend=backend)
     probes = {view: RidgeProbe(look(view), labels, images.classes) for view in views}
 
     def best_for_each_class(responses: list[Tensor]) -> Tensor:

@@ -10,25 +10,26 @@ from typing import Any, Generic, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from archloom.data.resident import CPU
+from archloom.backends.backend import Backend
+from archloom.backends.choosing import moved
+from archloom.backends.cpu.backend import CPU
+from archloom.backends.cpu.compilation import paused_while_compiling
 from archloom.errors import DivergedError
 from archloom.interrupts import holding_interrupt
 from archloom.nn.layers import batch_norms, trained_norms, trained_params
 from archloom.progress import progress_bar
-from archloom.runs.clock import Clock, Length
+from archloom.runs.clock import Clock, Duration
 from archloom.runs.result import TrainingSummary
-from archloom.training.checkpoints import Checkpoint, Position
-from archloom.training.compilation import paused_while_compiling
-from archloom.training.device import computing_in, moved_precision, place, running_fast
+from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.optimiser import Optimiser, make_optimiser
 from archloom.training.recipes import Recipe
-from archloom.workers import team
+from archloom.workers import distributed
 
 _STRETCHES = 50
 _STEPS_BETWEEN_LOOKS = 8  # reading the loss makes the host wait for a GPU
 
 Examples = TypeVar("Examples", bound=Sized)
-Advance = Callable[[Optimiser, Position], Tensor]  # takes one step and returns its loss
+Advance = Callable[[Optimiser, TrainingState], Tensor]  # takes one step and returns its loss
 FurtherLoss = Callable[[], Tensor] | None  # called after the forward pass
 
 
@@ -38,8 +39,7 @@ class Loop(ABC, Generic[Examples]):
     recipe: Recipe
     _: KW_ONLY
     seed: int = 0
-    device: torch.device = CPU
-    precision: torch.dtype = torch.float32
+    backend: Backend = CPU
     together: bool = False  # whether torchrun's other ranks take part, each with batches of its own
 
     @abstractmethod
@@ -59,11 +59,11 @@ class Loop(ABC, Generic[Examples]):
 
     @property
     def ranks(self) -> int:
-        return team.size() if self.together else 1
+        return distributed.size() if self.together else 1
 
     @property
     def rank(self) -> int:
-        return team.rank() if self.together else 0
+        return distributed.rank() if self.together else 0
 
     @property
     def batch_size(self) -> int:
@@ -71,17 +71,14 @@ class Loop(ABC, Generic[Examples]):
         return max(2, min(self.recipe.batch_size, len(self.examples) // (4 * self.ranks)))
 
     def on(self, device: torch.device) -> Self:
-        return replace(self, device=device, precision=moved_precision(self.precision, self.device, device))
+        return replace(self, backend=moved(self.backend, device))
 
     def turn(self, step: int) -> int:
         """The number of this rank's batch among those of all ranks."""
         return step * self.ranks + self.rank
 
-    def epochs(self, position: Position) -> float:
-        return position.step * self.batch_size * self.ranks / len(self.examples)
-
-    def autocast(self) -> torch.autocast:
-        return computing_in(self.precision, self.device)
+    def epochs(self, state: TrainingState) -> float:
+        return state.step * self.batch_size * self.ranks / len(self.examples)
 
     def backpropagate(
         self, network: nn.Module, inputs: Tensor, targets: Any, share: float = 1, further: FurtherLoss = None
@@ -90,7 +87,7 @@ class Loop(ABC, Generic[Examples]):
             loss = self.loss(network, inputs, targets)
             return share * loss + (further() if further else 0), loss.detach()
 
-        total, loss = team.through(compute)
+        total, loss = distributed.through(compute)
         if total.requires_grad:  # a sampled network may have no weights
             total.backward()
         return loss.detach()
@@ -103,34 +100,47 @@ class Loop(ABC, Generic[Examples]):
         return loss
 
     def update(self, optimiser: Optimiser) -> None:
-        with self.autocast():  # only Muon's matrix products follow it
+        with self.backend.autocast():  # only Muon's matrix products follow it
             optimiser.step()
         optimiser.zero_grad()
 
     def fit(
-        self, network: nn.Module, advance: Advance, length: Length, checkpoint: Checkpoint | None, description: str
-    ) -> Position:
+        self, network: nn.Module, advance: Advance, duration: Duration, checkpoint: Checkpoint | None, description: str
+    ) -> TrainingState:
         """Call `advance` for every step, on schedule."""
-        optimiser = make_optimiser(place(network, self.device), self.recipe)
+        optimiser = make_optimiser(self.backend.place(network), self.recipe)
         checkpoint = checkpoint and replace(checkpoint, extras=checkpoint.extras | self.carried())
-        position = checkpoint.restore(network, optimiser) if checkpoint else Position()
-        position.count_steps_of(self.batch_size * self.ranks)
-        course = _Course(self, network, optimiser, advance, length, position)
+        state = checkpoint.restore(network, optimiser) if checkpoint else TrainingState()
+        state.count_steps_of(self.batch_size * self.ranks)
+        course = _Course(self, network, optimiser, advance, duration, state)
         if self.ranks > 1:
-            team.enlist(course.run)
+            distributed.enlist(course.run)
         course.run(checkpoint, description)
-        return position
+        return state
 
-    def summary(self, network: nn.Module, position: Position) -> TrainingSummary:
+    def step_seconds(self, network: nn.Module, advance: Advance, steps: int = 1) -> float:
+        """The time of one step, from a few that `advance` takes. They change the network's weights."""
+        state = TrainingState()
+
+        def take_steps() -> None:
+            for _ in range(steps):
+                advance(optimiser, state)
+                state.step += 1
+
+        with self.backend.running(network.train()):
+            optimiser = make_optimiser(network, self.recipe)
+            return self.backend.time(take_steps) / steps
+
+    def summary(self, network: nn.Module, state: TrainingState) -> TrainingSummary:
         if not all(each.isfinite().all() for each in network.state_dict().values()):  # in the very last step
             raise DivergedError
         return TrainingSummary(
-            epochs=self.epochs(position),
-            seconds=position.seconds,
+            epochs=self.epochs(state),
+            seconds=state.seconds,
             trained_params=trained_params(network),
-            precision=str(self.precision).removeprefix("torch."),
+            precision=str(self.backend.precision).removeprefix("torch."),
             augmentation=[],
-            losses=position.mean_losses(),
+            losses=state.mean_losses(),
             ranks=self.ranks,
         )
 
@@ -143,15 +153,15 @@ class _Course:
     network: nn.Module
     optimiser: Optimiser
     advance: Advance
-    length: Length
-    position: Position
+    duration: Duration
+    state: TrainingState
 
     def run(self, checkpoint: Checkpoint | None = None, description: str = "") -> None:
-        loop, gpus = self.loop, [self.loop.device] if self.loop.device.type == "cuda" else []
+        loop = self.loop
         with (
-            running_fast(self.network, loop.device),
-            torch.random.fork_rng(gpus),
-            team.sharing_gradients(self.network) if loop.ranks > 1 else nullcontext(),
+            loop.backend.running(self.network),
+            loop.backend.forked_rng(),
+            distributed.sharing_gradients(self.network) if loop.ranks > 1 else nullcontext(),
             progress_bar(description) as update,
             holding_interrupt() as interrupted,
             paused_while_compiling(clock := Clock()),  # the run's own is not to be had on a worker
@@ -166,39 +176,33 @@ class _Course:
         update: Callable[[float, str], None],
         interrupted: Callable[[], bool],
     ) -> None:
-        loop, position, epochs = self.loop, self.position, self.length.epochs
+        loop, state, epochs = self.loop, self.state, self.duration.epochs
         steps = math.inf if epochs is None else math.ceil(epochs * len(loop.examples) / loop.batch_size / loop.ranks)
-        if position.progress:  # a checkpoint of a longer training goes on at its own pace
-            steps = max(steps, round(position.step / position.progress))
-        seconds = math.inf if self.length.seconds is None else self.length.seconds
+        if state.progress:  # a checkpoint of a longer training goes on at its own pace
+            steps = max(steps, round(state.step / state.progress))
+        seconds = math.inf if self.duration.seconds is None else self.duration.seconds
         interval = min(checkpoint.interval_seconds, seconds / 3) if checkpoint else math.inf
         started = saved = clock.seconds
-        earlier_progress, earlier_seconds = position.progress, position.seconds
+        earlier_progress, earlier_seconds = state.progress, state.seconds
         recent, detail, stops = list[Tensor](), "", 0.0
-        while position.progress < 1 and seconds > 0 and not stops:
-            self.optimiser.set_learning_rate(loop.recipe.schedule(position.progress))
-            _seed_dropout(loop.seed * 1_000_003 + loop.turn(position.step), loop.device)
-            recent.append(self.advance(self.optimiser, position))
+        while state.progress < 1 and seconds > 0 and not stops:
+            self.optimiser.set_learning_rate(loop.recipe.schedule(state.progress))
+            loop.backend.seed(loop.seed * 1_000_003 + loop.turn(state.step))  # for dropout
+            recent.append(self.advance(self.optimiser, state))
 
             now = clock.seconds
-            position.step += 1
-            position.seconds = earlier_seconds + now - started
+            state.step += 1
+            state.seconds = earlier_seconds + now - started
             by_time = earlier_progress + (1 - earlier_progress) * (now - started) / seconds
-            position.progress, saves, stops = team.from_the_lead(
-                max(position.step / steps, by_time), now - saved >= interval, interrupted()
+            state.progress, saves, stops = distributed.from_the_lead(
+                max(state.step / steps, by_time), now - saved >= interval, interrupted()
             )
-            if position.step % _STEPS_BETWEEN_LOOKS == 0 or position.progress >= 1 or saves or stops:
-                detail = f"epoch {loop.epochs(position):.1f}  loss {_record_losses(recent, position):.3f}"
+            if state.step % _STEPS_BETWEEN_LOOKS == 0 or state.progress >= 1 or saves or stops:
+                detail = f"epoch {loop.epochs(state):.1f}  loss {_record_losses(recent, state):.3f}"
             if checkpoint and (saves or stops):
-                checkpoint.save(self.network, self.optimiser, position)
+                checkpoint.save(self.network, self.optimiser, state)
                 saved = now
-            update(position.progress, detail)
-
-
-def _seed_dropout(seed: int, device: torch.device) -> None:
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
+            update(state.progress, detail)
 
 
 def start_training_mode(network: nn.Module) -> None:
@@ -207,12 +211,12 @@ def start_training_mode(network: nn.Module) -> None:
         norm.eval()
 
 
-def _record_losses(recent: list[Tensor], position: Position) -> float:
-    total, steps = float(team.averaged(torch.stack(recent).sum().cpu())), len(recent)
+def _record_losses(recent: list[Tensor], state: TrainingState) -> float:
+    total, steps = float(distributed.averaged(torch.stack(recent).sum().cpu())), len(recent)
     if not math.isfinite(total):
         raise DivergedError
-    stretch = min(int(position.progress * _STRETCHES), _STRETCHES - 1)
-    earlier_total, earlier_steps = position.losses.get(stretch, (0, 0))
-    position.losses[stretch] = (earlier_total + total, earlier_steps + steps)
+    stretch = min(int(state.progress * _STRETCHES), _STRETCHES - 1)
+    earlier_total, earlier_steps = state.losses.get(stretch, (0, 0))
+    state.losses[stretch] = (earlier_total + total, earlier_steps + steps)
     recent.clear()
     return total / steps

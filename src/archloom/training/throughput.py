@@ -1,16 +1,17 @@
 """How fast this machine trains, and in which precision."""
 
-import time
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 
 import timm
 import torch
 
+from archloom.backends.backend import Backend
 from archloom.cost.machine import settled
 from archloom.cost.measure import count_network
 from archloom.data.batches import CROPS, FLIPS
 from archloom.data.images import ImageSet
-from archloom.training.device import running_fast
+from archloom.storage import Value
 from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FINE_TUNING
 from archloom.training.trainer import Trainer
@@ -20,47 +21,38 @@ _FORWARD_SHARE, _NOISE = 0.4, 0.15
 _UNDERSTATED = {torch.bfloat16: 1.3}  # it gains so much more in most networks than in the small reference
 
 
-@dataclass(frozen=True)
-class Throughput:
-    precision: torch.dtype
+class Throughput(Value):
+    """A step's time has a part that grows with the network's work, and a fixed part."""
+
     work_per_second: float  # in the units of `Counts.work`
+    fixed_seconds_an_image: float = 0
 
     def training_seconds(self, work: float, images: float) -> float:
-        return work * images / self.work_per_second
+        return (self.fixed_seconds_an_image + work / self.work_per_second) * images
 
     def forward_seconds(self, work: float, images: float) -> float:
         return _FORWARD_SHARE * self.training_seconds(work, images)
 
-
-def has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    def affordable_work(self, seconds: float, images: float) -> float:
+        """The most work an image with which so many images are trained on in that time."""
+        return max(seconds / images - self.fixed_seconds_an_image, seconds / images / 4) * self.work_per_second
 
 
-def untimed_precision(setting: str, device: torch.device) -> torch.dtype:
-    if setting != "auto":
-        return getattr(torch, setting)
-    return torch.bfloat16 if device.type == "cuda" and has_bfloat16(device) else torch.float32
-
-
-def measure_throughput(images: ImageSet, device: torch.device, precisions: list[torch.dtype]) -> Throughput:
-    """Times a few steps of a reference network."""
-    size = 64 if device.type == "cpu" else 224
+def measure_throughput(images: ImageSet, backend: Backend, may_round: bool = False) -> tuple[Backend, Throughput]:
+    """Times a few steps of a reference network. With `may_round`, the backend turns to bfloat16 if that is faster."""
+    size = 64 if backend.device.type == "cpu" else 224
     network = timm.create_model(_REFERENCE, num_classes=images.classes)
     work, optimiser = count_network(network, size).work, make_optimiser(network, FINE_TUNING)
     speeds = {}
-    with running_fast(network.train(), device):
-        for precision in precisions:
-            trainer, times = Trainer(images, FINE_TUNING, FLIPS + CROPS, device=device, precision=precision), []
+    rounding = [replace(backend, precision=torch.bfloat16)] if may_round and backend.has_bfloat16() else []
+    with backend.running(network.train()):
+        for each in dict.fromkeys([backend, *rounding]):
+            trainer = Trainer(images, FINE_TUNING, FLIPS + CROPS, backend=each)
             pixels, labels = trainer.batch(0, size)
             repeats = -(-FINE_TUNING.batch_size // len(labels))  # a full batch even from very few images
             pixels, labels = torch.cat([pixels] * repeats), torch.cat([labels] * repeats)
-            for _ in range(4):
-                started = time.perf_counter()
-                float(trainer.step(network, optimiser, pixels, labels))
-                times.append(time.perf_counter() - started)
-            name = f"training-{device.type}-{torch.get_num_threads()}-{str(precision).removeprefix('torch.')}"
-            speeds[precision] = settled(name, work * len(labels) / min(times), _NOISE)
-    best = max(speeds, key=lambda precision: speeds[precision] * _UNDERSTATED.get(precision, 1))
-    return Throughput(best, speeds[best])
+            seconds = each.time(partial(trainer.step, network, optimiser, pixels, labels), 4)
+            name = f"training-{each.device.type}-{torch.get_num_threads()}-{str(each.precision).removeprefix('torch.')}"
+            speeds[each] = settled(name, work * len(labels) / seconds, _NOISE)
+    best = max(speeds, key=lambda each: speeds[each] * _UNDERSTATED.get(each.precision, 1))
+    return best, Throughput(work_per_second=speeds[best])

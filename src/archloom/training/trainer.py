@@ -14,12 +14,12 @@ from archloom.data.batches import make_batch
 from archloom.data.images import ImageSet
 from archloom.data.resident import to_device
 from archloom.nn.layers import DropsPaths, trained_norms
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.runs.result import TrainingSummary
 from archloom.training.auxiliary import WithAuxiliaryHead
-from archloom.training.checkpoints import Checkpoint, Position
+from archloom.training.checkpoints import Checkpoint, TrainingState
+from archloom.training.distillation import Student, TeacherTargets
 from archloom.training.evaluation import calibrate_norms, finite, validate
-from archloom.training.hints import Hints, Pupil
 from archloom.training.loop import Loop, start_training_mode
 from archloom.training.memory import fitting_batch
 from archloom.training.optimiser import Optimiser
@@ -31,11 +31,11 @@ _JOINING, _CATCHING_UP = 0.8, 3  # when the validation images join, and how much
 class Trainer(Loop[ImageSet]):
     augmentation: Collection[str] = ()
     _: KW_ONLY
-    hints: Hints | None = None
+    teacher_targets: TeacherTargets | None = None
     joining: ImageSet | None = None  # validation images, which are scored and then trained on for the last stretch
 
     def within_memory(self, network: nn.Module, size: int) -> Self:
-        return self.with_smaller_batches(fitting_batch(network, size, self.recipe.batch_size, self.device))
+        return self.with_smaller_batches(fitting_batch(network, size, self.recipe.batch_size, self.backend.device))
 
     def with_smaller_batches(self, batch_size: int) -> Self:
         """Their gradients are noisier, so the steps are shorter."""
@@ -46,7 +46,7 @@ class Trainer(Loop[ImageSet]):
         self,
         network: nn.Module,
         size: int,
-        length: Length,
+        duration: Duration,
         checkpoint: Checkpoint | None = None,
         description: str = "Training",
     ) -> TrainingSummary:
@@ -54,30 +54,30 @@ class Trainer(Loop[ImageSet]):
         images, trained = self.examples, network
         if self.recipe.auxiliary_weight:
             trained = WithAuxiliaryHead(network, size, images.classes)
-        pupil = Pupil.of(trained, size, self.hints)
-        trained = trained if pupil is None else pupil
+        student = Student.of(trained, size, self.teacher_targets)
+        trained = trained if student is None else student
         early = self._drawing_from(images)
         late = self._drawing_from(sum([self.joining] * _CATCHING_UP, start=images)) if self.joining else early
         droppers = [layer for layer in network.modules() if isinstance(layer, DropsPaths)]
 
-        def advance(optimiser: Optimiser, position: Position) -> Tensor:
+        def advance(optimiser: Optimiser, state: TrainingState) -> Tensor:
             for layer in droppers:
-                layer.drop_rate = self.recipe.drop_path * position.progress
-            if self.joining is not None and position.progress >= _JOINING and position.held_out is None:
-                calibrate_norms(network, images, size, self.device, trained_norms(network))
-                position.held_out = finite(validate(network, self.joining, size, self.device))
+                layer.drop_rate = self.recipe.drop_path * state.progress
+            if self.joining is not None and state.progress >= _JOINING and state.held_out is None:
+                calibrate_norms(network, images, size, self.backend, trained_norms(network))
+                state.held_out = finite(validate(network, self.joining, size, self.backend))
                 start_training_mode(trained)
-            source = early if position.held_out is None else late
-            further = None if pupil is None else partial(pupil.loss, source.chosen(position.step).rows)
-            return self.step(trained, optimiser, *source.batch(position.step, size), further)
+            source = early if state.held_out is None else late
+            further = None if student is None else partial(student.loss, source.chosen(state.step).rows)
+            return self.step(trained, optimiser, *source.batch(state.step, size), further)
 
-        position = self.fit(trained, advance, length, checkpoint, description)
+        state = self.fit(trained, advance, duration, checkpoint, description)
         for layer in droppers:
             layer.drop_rate = 0
-        calibrate_norms(network, images, size, self.device, trained_norms(network))
-        teacher = self.hints.teacher if self.hints and pupil else None
-        return self.summary(network, position).replace(
-            augmentation=list(self.augmentation), teacher=teacher, held_out=position.held_out
+        calibrate_norms(network, images, size, self.backend, trained_norms(network))
+        teacher = self.teacher_targets.teacher if self.teacher_targets and student else None
+        return self.summary(network, state).replace(
+            augmentation=list(self.augmentation), teacher=teacher, held_out=state.held_out
         )
 
     def _drawing_from(self, images: ImageSet) -> Self:
@@ -99,12 +99,12 @@ class Trainer(Loop[ImageSet]):
 
     def batch(self, step: int, size: int) -> tuple[Tensor, Tensor]:
         chosen, rng = self.chosen(step), np.random.default_rng([self.seed, 1, self.turn(step)])
-        images = make_batch(chosen, size, self.augmentation, rng, device=self.device)
-        return images, to_device(chosen.labels, self.device)
+        images = make_batch(chosen, size, self.augmentation, rng, device=self.backend.device)
+        return images, to_device(chosen.labels, self.backend.device)
 
     def loss(self, network: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
         criterion = partial(F.cross_entropy, target=targets, label_smoothing=self.recipe.label_smoothing)
-        with self.autocast():
+        with self.backend.autocast():
             if not isinstance(logits := network(inputs), tuple):
                 return criterion(logits)
             main, auxiliary = map(criterion, logits)

@@ -5,11 +5,11 @@ import os
 
 import torch
 
+from archloom.backends.choosing import choose_device
 from archloom.data.images import ImageSet
 from archloom.errors import ArchloomError
 from archloom.progress import say
-from archloom.workers import team
-from archloom.workers.devices import choose_device
+from archloom.workers import distributed
 from archloom.workers.executor import Executor
 
 
@@ -24,7 +24,7 @@ def choose_executor(ray: str | None, device_name: str, images: ImageSet) -> Exec
         say(f"The Ray cluster runs {cluster.width} jobs at a time.")
         return cluster
     device = choose_device(device_name)
-    if device.type != "cuda" or torch.cuda.device_count() < 2 or team.size() > 1:
+    if device.type != "cuda" or torch.cuda.device_count() < 2 or distributed.size() > 1:
         return Executor(device)
     from archloom.workers.processes import Processes
 

@@ -11,10 +11,10 @@ import numpy as np
 import ray
 import torch
 
+from archloom.backends.choosing import choose_device
 from archloom.data.images import ImageSet
 from archloom.errors import ArchloomError
 from archloom.interrupts import handling, is_main_thread
-from archloom.workers.devices import choose_device
 from archloom.workers.executor import (
     ATTEMPTS,
     Executor,

@@ -69,7 +69,7 @@ class BlockAssembly(Method):
         for_the_classes = min(_PROBE_IMAGES_PER_CLASS * task.images.classes, 2 * _MOST_PROBE_IMAGES)
         count = max(min(int(images), _MOST_PROBE_IMAGES), _FEWEST_PROBE_IMAGES, for_the_classes)
         sample = task.images.sample(task.remember("probe_images", lambda: count), task.seed)
-        return Scorer(self.donors, sample, task.device, task.throughput.precision)
+        return Scorer(self.donors, sample, task.backend)
 
     def smallest(self) -> Cost:
         return self.space.cost(self.space.smallest())
@@ -146,7 +146,7 @@ def initialise_assembly(
     network = assembly.build(donors)
     scorer.start(network, Route(assembly.size, assembly.blocks))
     scorer.forget_outputs()
-    adapt_norms(network, task.images, assembly.size, task.device)
+    adapt_norms(network, task.images, assembly.size, task.backend)
     network.blocks.requires_grad_(settings.finish == "all")
     return network
 
@@ -154,7 +154,7 @@ def initialise_assembly(
 def initialise_without_search(
     assembly: Assembly, donors: Mapping[str, Donor], task: Task, settings: AssembleSettings
 ) -> nn.Module:
-    scorer = Scorer(donors, task.images.sample(HEAD_IMAGES, task.seed), task.device, task.throughput.precision)
+    scorer = Scorer(donors, task.images.sample(HEAD_IMAGES, task.seed), task.backend)
     return initialise_assembly(assembly, donors, scorer, task, settings)
 
 

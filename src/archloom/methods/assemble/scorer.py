@@ -9,6 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from archloom.backends.backend import Backend
+from archloom.backends.choosing import moved
+from archloom.backends.cpu.backend import keeping_freed_memory
 from archloom.capacity import cache_bytes
 from archloom.data.batches import in_batches, make_batch
 from archloom.data.images import ImageSet
@@ -18,7 +21,6 @@ from archloom.networks.donors import Donor
 from archloom.networks.stitch import Shape, Stitch
 from archloom.nn.layers import Normalise
 from archloom.scores.ridge import RidgeProbe
-from archloom.training.device import computing_in, keeping_freed_memory, moved_precision, running_fast
 from archloom.training.recipes import FINE_TUNING
 
 _BATCH = 64
@@ -30,14 +32,8 @@ _LEAST_STITCH_IMAGES, _ROWS_PER_CHANNEL = 128, 20
 class Scorer:
     """Routes that begin alike share the work on their common front. Norms keep their donors' statistics."""
 
-    def __init__(
-        self,
-        donors: Mapping[str, Donor],
-        images: ImageSet,
-        device: torch.device,
-        precision: torch.dtype = torch.float32,
-    ) -> None:
-        self.donors, self.images, self.device, self._precision = donors, images, device, precision
+    def __init__(self, donors: Mapping[str, Donor], images: ImageSet, backend: Backend) -> None:
+        self.donors, self.images, self._backend = donors, images, backend
         self._labels = torch.from_numpy(images.labels)
         self._batches = list(in_batches(images, _BATCH))
         self._units: dict[nn.Module, nn.Module] = {}
@@ -48,7 +44,7 @@ class Scorer:
 
     @contextmanager
     def running(self, device: torch.device) -> Iterator[Callable[[Sequence[Route]], list[float]]]:
-        self.device, self._precision = device, moved_precision(self._precision, self.device, device)
+        self._backend = moved(self._backend, device)
         with keeping_freed_memory():
             yield self.scores
         self.forget_outputs()
@@ -70,7 +66,7 @@ class Scorer:
     def probes(self, routes: Sequence[Route]) -> list[RidgeProbe]:
         """For routes that differ only in where they stop, shortest first. One pass serves them all."""
         pooled: list[list[Tensor]] = [[] for _ in routes]
-        with running_fast(self._units_behind(routes[-1]), self.device), computing_in(self._precision, self.device):
+        with self._backend.running(self._units_behind(routes[-1])), self._backend.autocast():
             for batch in range(len(self._batches)):
                 for features, route in zip(pooled, routes, strict=True):
                     shape = self._shape(route.size, route.last.donor, route.last.stop)
@@ -115,8 +111,8 @@ class Scorer:
             inputs = self._stitch(route)(self._output(Route(route.size, route.blocks[:-1]), batch))
         else:
             record = self.donors[last.donor].record
-            with running_fast(normalise := Normalise(record.mean, record.std), self.device):
-                inputs = normalise(make_batch(self._batches[batch], route.size, device=self.device))
+            with self._backend.running(normalise := Normalise(record.mean, record.std)):
+                inputs = normalise(make_batch(self._batches[batch], route.size, device=self._backend.device))
         output = self._unit(route.size, last.donor, last.stop - 1)(inputs)
         self._remember(route, batch, output)
         return output
@@ -138,9 +134,9 @@ class Scorer:
             source, target = (self._shape(size, each.last.donor, each.last.stop) for each in (front, own_front))
             images = max(_LEAST_STITCH_IMAGES, _ROWS_PER_CHANNEL * source.channels // target.side**2)
             batches = range(min(images // _BATCH, len(self._batches)))
-            stitch = Stitch(source, target).to(self.device)
+            stitch = Stitch(source, target).to(self._backend.device)
             maps = [torch.cat([self._output(each, batch) for batch in batches]).float() for each in (front, own_front)]
-            with torch.autocast(self.device.type, enabled=False):  # least squares needs all the digits
+            with torch.autocast(self._backend.device.type, enabled=False):  # least squares needs all the digits
                 stitch.fit(*maps)
             self._stitches[route] = stitch
         return self._stitches[route]

@@ -15,7 +15,7 @@ from archloom.methods.own import OwnNetwork
 from archloom.networks.architecture import Architecture
 from archloom.networks.cells.published import LARGEST_SMALL_IMAGE
 from archloom.networks.families import build_network
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.recipes import FROM_SCRATCH, RECIPES
 
@@ -63,7 +63,7 @@ class Gdas(Method):
         search = Search(choices, size, trainer, settings, steering.steer)
         left = task.search_left()
         seconds = None if left is None else left - min(_CLOSING_SECONDS, _CLOSING_SHARE * left)
-        position = search.run(Length(settings.search_epochs or task.epochs or _MOST_EPOCHS, seconds), checkpoint)
+        position = search.run(Duration(settings.search_epochs or task.epochs or _MOST_EPOCHS, seconds), checkpoint)
 
         selections = steering.most_likely(search.logits, _FINALISTS, task.seed)
         proposals = [*self._space.propose(selections), self._smallest]

@@ -13,11 +13,11 @@ from torch import Tensor
 from archloom.methods.gdas.settings import GdasSettings
 from archloom.nn.choice import Choices, Selection
 from archloom.nn.gumbel import Draw
-from archloom.runs.clock import Length
-from archloom.training.checkpoints import Checkpoint, Position
+from archloom.runs.clock import Duration
+from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.loop import Loop
 from archloom.training.optimiser import Optimiser
-from archloom.workers import team
+from archloom.workers import distributed
 
 _BETAS, _DECAY = (0.5, 0.999), 1e-3
 _PAPER_RATE, _PAPER_STEPS, _HIGHEST_RATE = 3e-4, 100_000, 0.03
@@ -51,14 +51,14 @@ class Search:
         """The probabilities at the end of each of a few equal stretches."""
         return self._history.numpy()
 
-    def run(self, length: Length, checkpoint: Checkpoint | None) -> Position:
+    def run(self, duration: Duration, checkpoint: Checkpoint | None) -> TrainingState:
         extras = {"logits": self._logits, "history": self._history, **self._adam.state[self._logits]}
         extras |= {f"{name} for the logits": each for name, each in self._for_logits.carried().items()}
         checkpoint = checkpoint and replace(checkpoint, extras=extras)
         self._snapshot(0)
-        return self.for_weights.fit(self._choices.network, self.advance, length, checkpoint, "Searching")
+        return self.for_weights.fit(self._choices.network, self.advance, duration, checkpoint, "Searching")
 
-    def record(self, position: Position, chosen: Selection) -> dict[str, Any]:
+    def record(self, state: TrainingState, chosen: Selection) -> dict[str, Any]:
         """For result.json."""
         described = {}
         for at, (name, labels) in enumerate(zip(self._choices.names, self._choices.labels, strict=True)):
@@ -72,27 +72,27 @@ class Search:
             }
         return {
             "gradient": self._settings.gradient,
-            "steps": position.step,
-            "epochs": round(self.for_weights.epochs(position), 2),
-            "losses": position.mean_losses(),
+            "steps": state.step,
+            "epochs": round(self.for_weights.epochs(state), 2),
+            "losses": state.mean_losses(),
             "choices": described,
         }
 
-    def advance(self, optimiser: Optimiser, position: Position) -> Tensor:
+    def advance(self, optimiser: Optimiser, state: TrainingState) -> Tensor:
         network, settings = self._choices.network, self._settings
-        rng, logits = np.random.default_rng([self.for_weights.seed, 2, position.step]), self._steer(self.logits)
+        rng, logits = np.random.default_rng([self.for_weights.seed, 2, state.step]), self._steer(self.logits)
         self._choices.select(Draw.of(logits, rng).selection)
-        loss = self.for_weights.step(network, optimiser, *self.for_weights.batch(position.step, self._size))
+        loss = self.for_weights.step(network, optimiser, *self.for_weights.batch(state.step, self._size))
         # Untrained convolutions lose to skips and pools, so at first only the weights learn.
-        if position.progress >= settings.warm_up:
+        if state.progress >= settings.warm_up:
             first, last = settings.temperature
-            temperature = first + (last - first) * (position.progress - settings.warm_up) / (1 - settings.warm_up)
-            held_out = partial(self._for_logits.loss, network, *self._for_logits.batch(position.step, self._size))
+            temperature = first + (last - first) * (state.progress - settings.warm_up) / (1 - settings.warm_up)
+            held_out = partial(self._for_logits.loss, network, *self._for_logits.batch(state.step, self._size))
             gradient = Draw.of(logits, rng).logit_gradient(self._choices, held_out, temperature, settings.gradient)
-            self._logits.grad = team.averaged(torch.from_numpy(gradient))  # or the ranks would drift apart
-            self._suit_adam(steps=(position.step + 1) / max(position.progress, 1e-6))
+            self._logits.grad = distributed.averaged(torch.from_numpy(gradient))  # or the ranks would drift apart
+            self._suit_adam(steps=(state.step + 1) / max(state.progress, 1e-6))
             self._adam.step()
-            self._snapshot(position.progress)
+            self._snapshot(state.progress)
         return loss
 
     def _suit_adam(self, steps: float) -> None:

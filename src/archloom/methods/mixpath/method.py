@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from archloom.backends.choosing import backend_on
 from archloom.cost.budget import Cost
 from archloom.cost.choices import ChoiceCosts
 from archloom.data.batches import make_batch
@@ -32,9 +33,8 @@ from archloom.networks.paths.architecture import MultiPath
 from archloom.nn.choice import Selection
 from archloom.nn.layers import trained_norms
 from archloom.progress import progress_bar
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.training.checkpoints import Checkpoint
-from archloom.training.device import place
 from archloom.training.evaluation import calibrate_norms
 from archloom.training.recipes import FROM_SCRATCH, RECIPES
 
@@ -98,8 +98,8 @@ class MixPath(Method):
         cheapest = region.selection(region.cheapest)
         ranked = [*dict.fromkeys([*front, *sorted(scores, key=lambda each: -scores[each])])][:_PROPOSALS]
         proposals = [self._proposal(each, measured.get(each)) for each in dict.fromkeys([*ranked, cheapest])]
-        place(self.supernet.network, self._task.device)
-        images = make_batch(self.held_out[:_DIAGNOSIS_IMAGES], self.supernet.size, device=self._task.device)
+        self._task.backend.place(self.supernet.network)
+        images = make_batch(self.held_out[:_DIAGNOSIS_IMAGES], self.supernet.size, device=self._task.backend.device)
         found: dict[str, Any] = {
             "supernet": {"epochs": record.epochs, "losses": record.losses, "reused": bool(self._storage.earlier)},
             "held_out_images": min(len(self.held_out), self._scored_images()),
@@ -117,7 +117,7 @@ class MixPath(Method):
         task, settings, supernet = self._task, self._settings, self.supernet
         trainer = task.search_trainer(self.images, RECIPES[settings.search_recipe], supernet.network, supernet.size)
         trainer = replace(trainer, together=True)
-        length = Length(settings.search_epochs or task.epochs or _MOST_EPOCHS, task.search_left(_TRAINING_SHARE))
+        length = Duration(settings.search_epochs or task.epochs or _MOST_EPOCHS, task.search_left(_TRAINING_SHARE))
         position = supernet.train(trainer, Sampler(settings.sampler, supernet.sets), length, checkpoint)
         self._record = SupernetRecord(
             architecture=self._source.deciding({}).model_dump(mode="json"),
@@ -150,7 +150,9 @@ class MixPath(Method):
         most = settings.evaluations or (_UNTIMED_EVALUATIONS if seconds is None else _MOST_EVALUATIONS)
         strategy = nsga2 if settings.strategy == "nsga2" else random_search
         with (
-            task.executor.serving(lambda device: Scorer(supernet, calibration, held_out, device).running()) as measure,
+            task.executor.serving(
+                lambda device: Scorer(supernet, calibration, held_out, backend_on(device)).running()
+            ) as measure,
             progress_bar("Searching the supernet") as update,
         ):
 
@@ -187,5 +189,5 @@ class MixPath(Method):
             return build_network(architecture, self._own_space)
         choices = self.supernet.choices
         network = choices.freeze(choices.selection(architecture.decisions))
-        calibrate_norms(network, self.images, architecture.size, self._task.device, trained_norms(network))
+        calibrate_norms(network, self.images, architecture.size, self._task.backend, trained_norms(network))
         return network

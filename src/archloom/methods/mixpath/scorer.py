@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from archloom.backends.backend import Backend
 from archloom.capacity import cache_bytes
 from archloom.data.batches import in_batches, make_batch
 from archloom.data.images import ImageSet
 from archloom.methods.mixpath.supernet import Supernet
 from archloom.nn.choice import Choice, Selection, ShadowNorm
 from archloom.nn.layers import trained_norms
-from archloom.training.device import running_fast
 from archloom.training.evaluation import averaging_norms
 
 _BATCH = 64
@@ -44,11 +44,9 @@ class Scorer:
     A plain `nn.Sequential` is run stage by stage, and a stage whose decisions so far have been seen is not run again.
     """
 
-    def __init__(
-        self, supernet: Supernet, calibration: ImageSet | None, held_out: ImageSet, device: torch.device
-    ) -> None:
+    def __init__(self, supernet: Supernet, calibration: ImageSet | None, held_out: ImageSet, backend: Backend) -> None:
         """Without `calibration`, the norms keep their statistics from training."""
-        self._choices, self._device = supernet.choices, device
+        self._choices, self._backend = supernet.choices, backend
         network = supernet.network
         self._stages = list(network) if type(network) is nn.Sequential else [network]
         self._norms = [trained_norms(stage) if calibration else [] for stage in self._stages]
@@ -59,17 +57,17 @@ class Scorer:
             self._decided_by.append([at for at, name in enumerate(self._choices.names) if name in names])
 
         def batches(images: ImageSet) -> list[Tensor]:
-            return [make_batch(each, supernet.size, device=device) for each in in_batches(images, _BATCH)]
+            return [make_batch(each, supernet.size, device=backend.device) for each in in_batches(images, _BATCH)]
 
         self._images = _Activations(batches(calibration) if calibration else [], batches(held_out))
-        self._labels = torch.from_numpy(held_out.labels).to(device)
+        self._labels = torch.from_numpy(held_out.labels).to(backend.device)
         self._cache = OrderedDict[Any, _Activations]()
 
     @contextmanager
     def running(self) -> Iterator[Callable[[Selection], Score]]:
         """Yields the function that scores. The supernet gets its own statistics back afterwards."""
         network = self._choices.network
-        with running_fast(network.eval(), self._device), torch.no_grad():
+        with self._backend.running(network.eval()), torch.no_grad():
             statistics = [buffer.clone() for buffer in network.buffers()]
             try:
                 yield self._measure

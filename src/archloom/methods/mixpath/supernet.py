@@ -10,8 +10,8 @@ from archloom.methods.mixpath.sampling import Sampler
 from archloom.methods.mixpath.storage import SupernetRecord
 from archloom.networks.weights import load_weights, write_tensors
 from archloom.nn.choice import Choices, NormKey
-from archloom.runs.clock import Length
-from archloom.training.checkpoints import Checkpoint, Position
+from archloom.runs.clock import Duration
+from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.optimiser import Optimiser
 from archloom.training.trainer import Trainer
 
@@ -34,11 +34,13 @@ class Supernet:
         for shadow in choices.shadows:
             shadow.split(norm, self.sets[choices.names.index(shadow.name)])
 
-    def train(self, trainer: Trainer, sampler: Sampler, length: Length, checkpoint: Checkpoint | None) -> Position:
-        def advance(optimiser: Optimiser, position: Position) -> Tensor:
-            return self.step(trainer, sampler, optimiser, position.step)
+    def train(
+        self, trainer: Trainer, sampler: Sampler, duration: Duration, checkpoint: Checkpoint | None
+    ) -> TrainingState:
+        def advance(optimiser: Optimiser, state: TrainingState) -> Tensor:
+            return self.step(trainer, sampler, optimiser, state.step)
 
-        return trainer.fit(self.network, advance, length, checkpoint, "Training the supernet")
+        return trainer.fit(self.network, advance, duration, checkpoint, "Training the supernet")
 
     def step(self, trainer: Trainer, sampler: Sampler, optimiser: Optimiser, step: int) -> Tensor:
         """The gradients of the sampled networks are averaged into one update."""

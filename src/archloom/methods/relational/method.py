@@ -14,7 +14,7 @@ from archloom.methods.scaling import Scaler
 from archloom.networks.architecture import Architecture
 from archloom.networks.relational.architecture import Relational
 from archloom.networks.relational.layouts import LAYOUTS
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.topology.files import read_graphs
 from archloom.topology.generators import generate
 from archloom.topology.graph import Graph
@@ -124,7 +124,7 @@ class RelationalSearch(Method):
             group.training[order[max(_FINALISTS, len(order) // 2) :]] = False
 
         epochs = self._settings.search_epochs or (task.epochs * _UNTIMED_SHARE if task.epochs else _MOST_EPOCHS)
-        group.train(Length(epochs, task.search_left(_TRAINING_SHARE)), checkpoint, "Searching", drop_the_worse_half)
+        group.train(Duration(epochs, task.search_left(_TRAINING_SHARE)), checkpoint, "Searching", drop_the_worse_half)
         return group.measured.numpy()
 
     def initialise(self, architecture: Architecture) -> nn.Module:

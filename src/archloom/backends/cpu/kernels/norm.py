@@ -7,8 +7,8 @@ import torch
 from numba import prange
 from torch import Tensor, nn
 
-from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register
-from archloom.nn.kernels.simd import (
+from archloom.backends.cpu.kernels.operators import empty_maps, kind_of, packed, register
+from archloom.backends.cpu.kernels.simd import (
     FLOAT32,
     LANES,
     Vector,

@@ -12,17 +12,17 @@ from torch.testing import assert_close
 
 import archloom
 from archloom import Budget
+from archloom.backends.choosing import backend_on
 from archloom.data import batches, resident
 from archloom.data.batches import CROPS, FLIPS, make_batch
 from archloom.networks.cells.published import published_network
 from archloom.networks.paths.architecture import MultiPath
 from archloom.networks.relational.architecture import Relational
 from archloom.nn.choice import Choices
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.topology.generators import generate
 from archloom.training import memory
-from archloom.training.device import running_fast
-from archloom.training.hints import Hints, Pupil
+from archloom.training.distillation import Student, TeacherTargets
 from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FROM_SCRATCH
 from archloom.training.trainer import Trainer
@@ -51,7 +51,7 @@ NETWORKS = {
 }
 
 
-def augmented(size, device=CPU):
+def augmented(size, device=CPU.device):
     images = image_set({"a": np.random.default_rng(0).integers(0, 256, (40, 20, 30, 3), np.uint8)})
     return make_batch(images, size, FLIPS + CROPS, np.random.default_rng(0), device=device)
 
@@ -66,23 +66,23 @@ def test_the_device_sampler_agrees_with_the_compiled_one(size, monkeypatch):
 @contextmanager
 def stepping(name, device):
     network = NETWORKS[name]()
-    pupil = Pupil.of(network, 32, Hints.of("", STRIPES.rows, torch.randn(len(STRIPES), 5), len(STRIPES)))
-    trainer = Trainer(STRIPES, FROM_SCRATCH, FLIPS + CROPS, device=device)
-    with running_fast(pupil.train(), device):
+    student = Student.of(network, 32, TeacherTargets.of("", STRIPES.rows, torch.randn(len(STRIPES), 5), len(STRIPES)))
+    trainer = Trainer(STRIPES, FROM_SCRATCH, FLIPS + CROPS, backend=backend_on(device))
+    with trainer.backend.running(student.train()):
 
         def further(step):
-            return lambda: pupil.loss(trainer.chosen(step).rows)
+            return lambda: student.loss(trainer.chosen(step).rows)
 
-        yield trainer, pupil, further
+        yield trainer, student, further
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_step_neither_reads_from_the_device_nor_leaves_a_tensor_on_the_host(name):
     """Meta tensors have no values to read, and do not mix with the host's."""
-    with stepping(name, META) as (trainer, pupil, further):
+    with stepping(name, META) as (trainer, student, further):
         for step in range(6):  # into the second epoch, which finds its images on the device
-            trainer.backpropagate(pupil, *trainer.batch(step, 32), further=further(step))
-    assert {each.grad.device for each in pupil.parameters() if each.grad is not None} == {META}
+            trainer.backpropagate(student, *trainer.batch(step, 32), further=further(step))
+    assert {each.grad.device for each in student.parameters() if each.grad is not None} == {META}
 
 
 def test_a_batch_that_would_not_fit_is_halved_until_it_does(monkeypatch):
@@ -91,7 +91,7 @@ def test_a_batch_that_would_not_fit_is_halved_until_it_does(monkeypatch):
     an_image = (3 + 5) * 64 * 64 * 4
     for images, expected in ((65, 64), (63, 32), (17, 16), (0.5, 2)):
         monkeypatch.setattr(memory, "total_memory", lambda _, images=images: 2 * images * an_image)
-        assert memory.fitting_batch(network, 64, 64, CPU) == expected
+        assert memory.fitting_batch(network, 64, 64, CPU.device) == expected
 
 
 @gpu
@@ -106,12 +106,12 @@ def test_batches_on_a_gpu_are_those_of_the_cpu(size):
 def test_a_step_on_a_gpu_never_waits_for_it(name, share, monkeypatch):
     monkeypatch.setattr(resident, "_SHARE_OF_A_GPU", share)
     resident._shelves.clear()
-    with stepping(name, CUDA) as (trainer, pupil, further), warnings.catch_warnings(action="ignore"):
-        optimiser = make_optimiser(pupil, FROM_SCRATCH)
-        losses = [trainer.step(pupil, optimiser, *trainer.batch(0, 32), further(0))]
+    with stepping(name, CUDA) as (trainer, student, further), warnings.catch_warnings(action="ignore"):
+        optimiser = make_optimiser(student, FROM_SCRATCH)
+        losses = [trainer.step(student, optimiser, *trainer.batch(0, 32), further(0))]
         torch.cuda.set_sync_debug_mode("error")
         try:
-            losses += [trainer.step(pupil, optimiser, *trainer.batch(at, 32), further(at)) for at in range(1, 7)]
+            losses += [trainer.step(student, optimiser, *trainer.batch(at, 32), further(at)) for at in range(1, 7)]
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert torch.stack(losses).isfinite().all()
@@ -120,8 +120,8 @@ def test_a_step_on_a_gpu_never_waits_for_it(name, share, monkeypatch):
 @gpu
 def test_a_gpu_trains_as_the_cpu_does():
     network = timm.create_model("test_resnet", num_classes=3)
-    trainers = (Trainer(STRIPES, FROM_SCRATCH, ["shift"], device=device) for device in (CPU, CUDA))
-    on_cpu, on_gpu = (trainer.train(copy.deepcopy(network), 32, Length(epochs=2)).losses for trainer in trainers)
+    trainers = (Trainer(STRIPES, FROM_SCRATCH, ["shift"], backend=each) for each in (CPU, backend_on(CUDA)))
+    on_cpu, on_gpu = (trainer.train(copy.deepcopy(network), 32, Duration(epochs=2)).losses for trainer in trainers)
     assert on_gpu == pytest.approx(on_cpu, abs=0.1)
 
 

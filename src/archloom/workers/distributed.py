@@ -31,43 +31,43 @@ _PATIENCE = timedelta(days=365)  # a follower waits while rank 0 decodes or sear
 
 
 @dataclass
-class _Team:
+class _Group:
     device: torch.device
     messages: Any  # a group on the hosts, so that agreeing on something does not wait for a GPU
     parallel: DistributedDataParallel | None = None
     is_in_step: bool = True
 
 
-_team: _Team | None = None
+_group: _Group | None = None
 
 
 def size() -> int:
-    return 1 if _team is None else dist.get_world_size()
+    return 1 if _group is None else dist.get_world_size()
 
 
 def rank() -> int:
-    return 0 if _team is None else dist.get_rank()
+    return 0 if _group is None else dist.get_rank()
 
 
 def run(device: torch.device, lead: Callable[[], Outcome], prepare: Callable[[Any], object]) -> Outcome:
     """Every rank calls this, and gets the outcome of rank 0's `lead`. The others `prepare` when it says so."""
-    global _team
-    _team = team = _Team(device, _join(device))
+    global _group
+    _group = group = _Group(device, _join(device))
     try:
         if rank():
             # Rank 0 stops everyone between two steps.
             with handling(signal.SIGINT, signal.SIG_IGN), handling(signal.SIGTERM, signal.SIG_IGN):
-                return _follow(team, prepare)
+                return _follow(group, prepare)
         try:
             outcome = lead()
         except (ArchloomError, KeyboardInterrupt) as error:
-            if team.is_in_step:
+            if group.is_in_step:
                 _send("raise", error)
             raise
         _send("return", outcome)
         return outcome
     finally:
-        _team = None
+        _group = None
 
 
 @cache
@@ -83,15 +83,15 @@ def _join(device: torch.device) -> Any:
 
 
 def _send(kind: str, content: object) -> None:
-    if _team is not None:
-        dist.broadcast_object_list([kind, pack(content)], 0, _team.messages)
+    if _group is not None:
+        dist.broadcast_object_list([kind, pack(content)], 0, _group.messages)
 
 
-def _follow(team: _Team, prepare: Callable[[Any], object]) -> Any:
+def _follow(group: _Group, prepare: Callable[[Any], object]) -> Any:
     fall_silent()
     prepared = []
     try:
-        while (order := _receive(team))[0] in ("prepare", "train"):
+        while (order := _receive(group))[0] in ("prepare", "train"):
             if order[0] == "prepare":
                 prepared.append(prepare(order[1]))
             else:
@@ -105,9 +105,9 @@ def _follow(team: _Team, prepare: Callable[[Any], object]) -> Any:
     return order[1]
 
 
-def _receive(team: _Team) -> tuple[str, Any]:
-    dist.broadcast_object_list(message := list[Any]([None, None]), 0, team.messages)
-    return message[0], unpack(message[1], team.device)
+def _receive(group: _Group) -> tuple[str, Any]:
+    dist.broadcast_object_list(message := list[Any]([None, None]), 0, group.messages)
+    return message[0], unpack(message[1], group.device)
 
 
 def prepare(content: object) -> None:
@@ -132,18 +132,18 @@ def enlist(training: Callable[[], object]) -> None:
 
 @contextmanager
 def sharing_gradients(network: nn.Module) -> Iterator[None]:
-    assert _team is not None
-    _team.is_in_step = False
+    assert _group is not None
+    _group.is_in_step = False
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(find_unused_parameters|Grad strides|broadcast_buffers)")
         # Paths that were not sampled get no gradient. Norm statistics are recomputed after the training.
-        _team.parallel = DistributedDataParallel(
+        _group.parallel = DistributedDataParallel(
             _Computing(network), broadcast_buffers=False, init_sync=False, find_unused_parameters=True
         )
         try:
             yield
         except (TrainingError, KeyboardInterrupt):  # the ranks agree on these
-            _team.is_in_step = True
+            _group.is_in_step = True
             raise
         except (MemoryError, RuntimeError) as error:  # one rank alone, which the others cannot wait for
             raise ArchloomError(
@@ -151,26 +151,26 @@ def sharing_gradients(network: nn.Module) -> Iterator[None]:
                 "If memory ran out, resume without torchrun, which can fall back on smaller batches."
             ) from error
         finally:
-            _team.parallel = None
-    _team.is_in_step = True
+            _group.parallel = None
+    _group.is_in_step = True
 
 
 def through(compute: Callable[[], Outcome]) -> Outcome:
     """The gradients of what `compute` returns are averaged over the ranks, while they share them."""
-    return _team.parallel(compute) if _team and _team.parallel else compute()
+    return _group.parallel(compute) if _group and _group.parallel else compute()
 
 
 def from_the_lead(*values: float) -> list[float]:
     """Rank 0's values, while the ranks share a training."""
-    if not (_team and _team.parallel):
+    if not (_group and _group.parallel):
         return list(values)
-    dist.broadcast(shared := torch.tensor(values, dtype=torch.float64), 0, _team.messages)
+    dist.broadcast(shared := torch.tensor(values, dtype=torch.float64), 0, _group.messages)
     return shared.tolist()
 
 
 def averaged(values: Tensor) -> Tensor:
     """Of a tensor on the host, over the ranks, while they share a training."""
-    if not (_team and _team.parallel):
+    if not (_group and _group.parallel):
         return values
-    dist.all_reduce(total := values.clone(), group=_team.messages)
+    dist.all_reduce(total := values.clone(), group=_group.messages)
     return total / size()

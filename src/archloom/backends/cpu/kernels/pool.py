@@ -7,9 +7,9 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from archloom.nn.kernels.depthwise import apply_table
-from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register
-from archloom.nn.kernels.simd import (
+from archloom.backends.cpu.kernels.depthwise import apply_table
+from archloom.backends.cpu.kernels.operators import empty_maps, kind_of, packed, register
+from archloom.backends.cpu.kernels.simd import (
     BFLOAT16,
     block_count,
     block_start,
@@ -21,7 +21,7 @@ from archloom.nn.kernels.simd import (
     store,
     threaded,
 )
-from archloom.nn.kernels.tables import Table, output_shape, window_sizes_table, window_table
+from archloom.backends.cpu.kernels.tables import Table, output_shape, window_sizes_table, window_table
 from archloom.threads import task_count
 
 LARGEST_WINDOW = 15  # taps are stored as bfloat16, which counts exactly up to 256

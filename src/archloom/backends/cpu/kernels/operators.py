@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from archloom.nn.kernels.simd import BFLOAT16, FLOAT32, LANES
+from archloom.backends.cpu.kernels.simd import BFLOAT16, FLOAT32, LANES
 
 _KINDS = {torch.float32: FLOAT32, torch.bfloat16: BFLOAT16}
 _library = torch.library.Library("archloom", "DEF")

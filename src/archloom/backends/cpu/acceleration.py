@@ -13,13 +13,13 @@ from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from archloom.nn.kernels import blocks
-from archloom.nn.kernels.depthwise import depthwise
-from archloom.nn.kernels.gate import channel_gate
-from archloom.nn.kernels.norm import ACTIVATIONS, norm_activate, scale_activate
-from archloom.nn.kernels.operators import supports
-from archloom.nn.kernels.pool import LARGEST_WINDOW, average_pool, max_pool
-from archloom.nn.kernels.simd import LANES
+from archloom.backends.cpu.kernels import blocks
+from archloom.backends.cpu.kernels.depthwise import depthwise
+from archloom.backends.cpu.kernels.gate import channel_gate
+from archloom.backends.cpu.kernels.norm import ACTIVATIONS, norm_activate, scale_activate
+from archloom.backends.cpu.kernels.operators import supports
+from archloom.backends.cpu.kernels.pool import LARGEST_WINDOW, average_pool, max_pool
+from archloom.backends.cpu.kernels.simd import LANES
 from archloom.nn.layers import Normalise, Residual
 from archloom.nn.masked import GatheredLinear
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from archloom.data.images import ImageSet
 from archloom.errors import TrainingError
 from archloom.progress import say
-from archloom.runs.clock import Length
+from archloom.runs.clock import Duration
 from archloom.runs.result import HeldOut, TrainingSummary
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import finite, validate
@@ -20,42 +20,46 @@ _MEMORY_ATTEMPTS, _SMALLER_BATCH = 3, 4
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainingResult:
     weights: dict[str, Tensor]
     summary: TrainingSummary
     held_out: HeldOut | None
 
 
 @dataclass(frozen=True)
-class Stint:
+class TrainingJob:
     trainer: Trainer
     network: nn.Module
     size: int
-    length: Length
+    duration: Duration
     description: str
     checkpoint: Checkpoint | None = None
     validation: ImageSet | None = None
 
-    def __call__(self, device: torch.device) -> Trained | TrainingError:
+    def __call__(self, device: torch.device) -> TrainingResult | TrainingError:
         """A failure is an outcome, so that the jobs beside it go on."""
         try:
-            summary = self._train(self.trainer.on(device))
+            summary = self._train(trainer := self.trainer.on(device))
             with reporting_exhausted_memory():
-                found = finite(validate(self.network, self.validation, self.size, device)) if self.validation else None
+                found = (
+                    finite(validate(self.network, self.validation, self.size, trainer.backend))
+                    if self.validation
+                    else None
+                )
         except TrainingError as error:
             return error.with_traceback(None)
-        return Trained(self.network.state_dict(), summary, found)
+        return TrainingResult(self.network.state_dict(), summary, found)
 
     def _train(self, trainer: Trainer) -> TrainingSummary:
         """Out of memory, it goes on from its checkpoint with smaller batches."""
-        network, length, started, attempts = self.network, self.length, time.monotonic(), 0
+        network, duration, started, attempts = self.network, self.duration, time.monotonic(), 0
         first_weights = {name: each.clone() for name, each in network.state_dict().items()}
         while True:
             try:
                 with reporting_exhausted_memory():
                     trainer = trainer.within_memory(network, self.size)
                     torch.default_generator.manual_seed(trainer.seed)
-                    summary = trainer.train(network, self.size, length, self.checkpoint, self.description)
+                    summary = trainer.train(network, self.size, duration, self.checkpoint, self.description)
                 is_reduced = trainer.batch_size < self.trainer.batch_size
                 return summary.replace(reduced_batch_size=trainer.batch_size if is_reduced else None)
             except MemoryExhaustedError:
@@ -66,4 +70,6 @@ class Stint:
             smaller = max(2, trainer.recipe.batch_size // _SMALLER_BATCH)
             say(f"Training ran out of memory; going on with batches of {smaller}, which may cost accuracy.")
             trainer = trainer.with_smaller_batches(smaller)
-            length = replace(length, seconds=self.length.seconds and self.length.seconds - time.monotonic() + started)
+            duration = replace(
+                duration, seconds=self.duration.seconds and self.duration.seconds - time.monotonic() + started
+            )

@@ -10,8 +10,18 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from archloom.nn.kernels.operators import packed
-from archloom.nn.kernels.simd import FLOAT32, LANES, compiled, lane_sum, load, load_spread, spread, store, threaded
+from archloom.backends.cpu.kernels.operators import packed
+from archloom.backends.cpu.kernels.simd import (
+    FLOAT32,
+    LANES,
+    compiled,
+    lane_sum,
+    load,
+    load_spread,
+    spread,
+    store,
+    threaded,
+)
 from archloom.nn.masked import GatheredLinear
 from archloom.threads import task_count
 

@@ -1,15 +1,17 @@
-"""Setting up the allocator, the matrix products and a network for fast work."""
+"""The CPU's backend: its allocator, its matrix products and its kernels."""
 
 import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cache
 
 import torch
 from torch import nn
 
-from archloom.nn.acceleration import accelerated
+from archloom.backends.backend import Backend
+from archloom.backends.cpu.acceleration import accelerated
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's numbers for mallopt
 _allocator_users = 0
@@ -60,24 +62,16 @@ def _onednn_is_faster_and_exact() -> bool:
         return torch.equal(finer_than_bfloat16 @ torch.eye(256), finer_than_bfloat16)
 
 
-def place(network: nn.Module, device: torch.device) -> nn.Module:
-    # Module.to would ask this layout of a Conv3d's weights too, and fail.
-    return network._apply(lambda t: t.to(device, memory_format=torch.channels_last) if t.dim() == 4 else t.to(device))
+@dataclass(frozen=True)
+class CpuBackend(Backend):
+    def has_bfloat16(self) -> bool:
+        return torch.cpu._is_avx512_bf16_supported()
+
+    @contextmanager
+    def running(self, network: nn.Module) -> Iterator[None]:
+        products = _products_in_onednn() if _onednn_is_faster_and_exact() else nullcontext()
+        with keeping_freed_memory(), products, accelerated(self.place(network)):
+            yield
 
 
-def computing_in(precision: torch.dtype, device: torch.device) -> torch.autocast:
-    is_low = precision == torch.bfloat16
-    torch.clear_autocast_cache()  # inside another autocast, even a disabled one, it would keep the first step's weights
-    return torch.autocast(device.type if is_low else "cpu", torch.bfloat16, enabled=is_low)
-
-
-def moved_precision(precision: torch.dtype, source: torch.device, target: torch.device) -> torch.dtype:
-    """What was chosen for a GPU would be slow on most CPUs."""
-    return torch.float32 if target.type == "cpu" != source.type else precision
-
-
-@contextmanager
-def running_fast(network: nn.Module, device: torch.device) -> Iterator[None]:
-    products = _products_in_onednn() if device.type == "cpu" and _onednn_is_faster_and_exact() else nullcontext()
-    with keeping_freed_memory(), products, accelerated(place(network, device)):
-        yield
+CPU = CpuBackend(torch.device("cpu"))

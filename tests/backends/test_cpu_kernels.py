@@ -9,11 +9,11 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from archloom.nn.acceleration import accelerated
-from archloom.nn.kernels.depthwise import depthwise
-from archloom.nn.kernels.gate import channel_gate
-from archloom.nn.kernels.norm import ACTIVATIONS, SILU, norm_activate
-from archloom.nn.kernels.pool import average_pool, max_pool
+from archloom.backends.cpu.acceleration import accelerated
+from archloom.backends.cpu.kernels.depthwise import depthwise
+from archloom.backends.cpu.kernels.gate import channel_gate
+from archloom.backends.cpu.kernels.norm import ACTIVATIONS, SILU, norm_activate
+from archloom.backends.cpu.kernels.pool import average_pool, max_pool
 from archloom.nn.layers import Normalise
 from tests.making import python
 
@@ -194,7 +194,7 @@ def test_kernels_are_right_without_wide_vectors_or_fused_multiply_add(tmp_path, 
 
 def test_numba_leaves_torchs_thread_count_alone():
     program = (
-        "import torch; from archloom.nn.kernels.depthwise import depthwise; torch.set_num_threads(1);"
+        "import torch; from archloom.backends.cpu.kernels.depthwise import depthwise; torch.set_num_threads(1);"
         "depthwise(torch.ones(1, 16, 3, 3), torch.ones(16, 1, 3, 3), 1, 1, 1, False);"
         "import numba; print(torch.get_num_threads(), numba.get_num_threads())"
     )

@@ -7,8 +7,8 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from archloom.nn.kernels.operators import empty_maps, kind_of, packed, register
-from archloom.nn.kernels.simd import (
+from archloom.backends.cpu.kernels.operators import empty_maps, kind_of, packed, register
+from archloom.backends.cpu.kernels.simd import (
     FLOAT32,
     LANES,
     Vector,
@@ -26,7 +26,7 @@ from archloom.nn.kernels.simd import (
     threaded,
     zero_partials,
 )
-from archloom.nn.kernels.tables import Table, output_shape, window_table
+from archloom.backends.cpu.kernels.tables import Table, output_shape, window_table
 from archloom.threads import task_count
 
 _GROUP = 4  # images that share each weight load

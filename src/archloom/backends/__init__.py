@@ -1,0 +1,1 @@
+"""Where networks train: the device, the precision, the fast kernels and the timer."""

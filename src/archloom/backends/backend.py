@@ -1,0 +1,67 @@
+"""What training asks of a device. This class answers in plain PyTorch, and the CPU's and the GPU's add speed."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self, TypeVar
+
+import torch
+from torch import nn
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Backend:
+    device: torch.device
+    precision: torch.dtype = torch.float32
+    networks_in_a_group: ClassVar[int] = 4  # how many small networks to train side by side
+
+    @property
+    def exact(self) -> Self:
+        """The same device in float32, for figures that are reported or compared."""
+        return replace(self, precision=torch.float32)
+
+    def has_bfloat16(self) -> bool:
+        return False
+
+    def place(self, network: Network) -> Network:
+        """Moves the network to the device, with channels last."""
+        # Module.to would ask this layout of a Conv3d's weights too, and fail.
+        return network._apply(
+            lambda t: t.to(self.device, memory_format=torch.channels_last) if t.dim() == 4 else t.to(self.device)
+        )
+
+    @contextmanager
+    def running(self, network: nn.Module) -> Iterator[None]:
+        """Within the block, the network is on the device and uses its fast kernels."""
+        self.place(network)
+        yield
+
+    def autocast(self) -> torch.autocast:
+        is_low = self.precision == torch.bfloat16
+        torch.clear_autocast_cache()  # inside another autocast, even a disabled one, it would keep stale weights
+        return torch.autocast(self.device.type if is_low else "cpu", torch.bfloat16, enabled=is_low)
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+
+    @contextmanager
+    def forked_rng(self) -> Iterator[None]:
+        with torch.random.fork_rng(devices=[]):
+            yield
+
+    def synchronise(self) -> None:
+        """Waits until the device has done what it was given."""
+
+    def time(self, work: Callable[[], object], repeats: int = 2) -> float:
+        """Seconds for the fastest of a few calls, as the first pays for setting up."""
+        times = []
+        for _ in range(repeats):
+            self.synchronise()
+            started = time.perf_counter()
+            work()
+            self.synchronise()
+            times.append(time.perf_counter() - started)
+        return min(times)

@@ -1,0 +1,34 @@
+"""The backend for an NVIDIA GPU."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from archloom.backends.backend import Backend
+from archloom.backends.cpu.acceleration import accelerated
+
+
+@dataclass(frozen=True)
+class CudaBackend(Backend):
+    def has_bfloat16(self) -> bool:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+
+    @contextmanager
+    def running(self, network: nn.Module) -> Iterator[None]:
+        with accelerated(self.place(network)):
+            yield
+
+    def seed(self, seed: int) -> None:
+        super().seed(seed)
+        torch.cuda.manual_seed(seed)
+
+    @contextmanager
+    def forked_rng(self) -> Iterator[None]:
+        with torch.random.fork_rng([self.device]):
+            yield
+
+    def synchronise(self) -> None:
+        torch.cuda.synchronize(self.device)
