@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import archloom
-from archloom.text.naming import ACTIVATIONS, NODES, write_cell
+from archloom.tasks.language.naming import ACTIVATIONS, NODES, write_cell
 from benchmarks.store import kept, results_folder
 from benchmarks.tables import required
 

@@ -7,7 +7,7 @@ import torch
 
 from archloom import capacity, cgroups
 from archloom.cores import usable_cores
-from archloom.pipeline.conditions import working
+from archloom.run.runtime import working
 from archloom.runs.clock import Clock
 from tests.making import python
 

@@ -32,7 +32,7 @@ from archloom.inference.session import open_session
 from archloom.interrupts import stopping_on_sigterm
 from archloom.methods.assemble import zoo as zoo_module
 from archloom.networks.donors import load_donor
-from archloom.pipeline.conditions import working
+from archloom.run.runtime import working
 from archloom.pipeline.plan import Plan
 from archloom.pipeline.request import make_request
 from archloom.runs.clock import WAITING, Clock, Duration

@@ -5,8 +5,8 @@ import os
 from types import ModuleType
 
 from archloom.api import check, demo, evaluate, export, load, measure, predict, report, search, train
-from archloom.cost.budget import Budget
 from archloom.errors import ArchloomError
+from archloom.targets.budget import Budget
 
 # ONNX Runtime reads this when it is imported, and would otherwise send usage events to its maker.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,31 +1,31 @@
 """The Python interface. Heavy imports wait until a function needs them, and then count against its time."""
 
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from archloom.cost.budget import Budget
 from archloom.errors import ArchloomError
+from archloom.progress import breaking_silence
 from archloom.runs.clock import Clock
 from archloom.runs.folder import RunFolder
+from archloom.targets.budget import Budget
 
 if TYPE_CHECKING:
     from archloom.data.sources import Data
-    from archloom.evaluation import Evaluation
     from archloom.inference.pictures import ImageSource
     from archloom.inference.predictor import Prediction
-    from archloom.model import Model
     from archloom.networks.custom import UserSpace
-    from archloom.pipeline.exporting import Export
-    from archloom.pipeline.plan import Plan
-    from archloom.pipeline.reading import Images
-    from archloom.pipeline.setup import Check
-    from archloom.runs.result import Result
+    from archloom.run.request import Request
+    from archloom.runs.result import Export, Result
     from archloom.runs.stored import Timing
-    from archloom.text.model import LanguageModel
-    from archloom.text.result import TextCheck, TextEvaluation, TextResult
-    from archloom.text.subject import Text
+    from archloom.tasks.classification.evaluation import Evaluation
+    from archloom.tasks.classification.model import Model
+    from archloom.tasks.classification.task import Check
+    from archloom.tasks.language.model import LanguageModel
+    from archloom.tasks.language.result import TextCheck, TextEvaluation, TextResult
 
 PathLike = str | os.PathLike[str]
 
@@ -69,8 +69,7 @@ def search(
     layout = {"labels": labels, "group": group, "split": split, "ignore": ignore}
     tables = {"assemble": assemble, "gdas": gdas, "mixpath": mixpath, "relational": relational, "training": training}
     reused = None if from_ is None else os.fspath(from_)
-    plan = _plan(budget, config, space, **options, **layout, **tables, search_only=search_only, from_=reused)
-    return _run(data, out, plan)
+    return _run(data, out, budget, config, space, **options, **layout, **tables, search_only=search_only, from_=reused)
 
 
 def train(
@@ -100,7 +99,7 @@ def train(
     a DARTS genotype or a NAS-Bench-201 cell; for text, "gdas-rnn", "lstm" or a recurrent cell. `from_` is a run of that
     architecture whose weights it starts from.
     """
-    from archloom.text.naming import PUBLISHED
+    from archloom.tasks.language.naming import PUBLISHED
 
     source = RunFolder(Path(architecture))
     # A name may also be that of --out, or of an earlier run. A genotype is too long for pathlib.
@@ -112,7 +111,7 @@ def train(
     layout = {"labels": labels, "group": group, "split": split, "ignore": ignore}
     tables = {"assemble": assemble, "gdas": gdas, "training": training}
     earlier = None if from_ is None else os.fspath(from_)
-    return _run(data, out, _plan(budget, config, space, **options, **layout, **tables, from_=earlier))
+    return _run(data, out, budget, config, space, **options, **layout, **tables, from_=earlier)
 
 
 def check(
@@ -135,8 +134,14 @@ def check(
     """Read the data and test the budget as a search would, without searching or training."""
     layout = {"labels": labels, "group": group, "split": split, "ignore": ignore}
     tables = {"assemble": assemble, "gdas": gdas, "mixpath": mixpath, "relational": relational}
-    plan = _plan(budget, config, space, method=method, size=size, **layout, **tables)
-    return _subject(plan.request.space, None).check(data, plan)
+    clock = Clock()
+    request, own_space = _request(budget, config, space, method=method, size=size, **layout, **tables)
+    from archloom.run.run import Run
+    from archloom.tasks.catalogue import task_for
+
+    with tempfile.TemporaryDirectory() as nowhere, breaking_silence():
+        run = Run(request, RunFolder(Path(nowhere)), clock, own_space)
+        return cast("Check | TextCheck", task_for(request.space).check(data, run))
 
 
 def demo(out: PathLike = "demo-run", budget: Budget | None = None) -> "Result | TextResult":
@@ -149,12 +154,12 @@ def demo(out: PathLike = "demo-run", budget: Budget | None = None) -> "Result | 
 def load(model: PathLike, space: "UserSpace | None" = None) -> "Model | LanguageModel":
     """Open a run folder or an exported .onnx file. The `module` of a run on your own space needs that `space`."""
     from archloom.inference.predictor import NoClassifierError
-    from archloom.model import Model
+    from archloom.tasks.classification.model import Model
 
     try:
         return Model(model, space)
     except NoClassifierError:
-        from archloom.text.model import LanguageModel
+        from archloom.tasks.language.model import LanguageModel
 
         return LanguageModel(model)
 
@@ -165,7 +170,7 @@ def predict(model: PathLike, images: "ImageSource | list[ImageSource]") -> "list
 
 def evaluate(model: PathLike, data: "Data", **layout: Any) -> "Evaluation | TextEvaluation":
     """`labels`, `group`, `split` and `ignore` are as for `search`."""
-    from archloom.model import Model
+    from archloom.tasks.classification.model import Model
 
     return opened.evaluate(data, **layout) if isinstance(opened := load(model), Model) else opened.evaluate(data)
 
@@ -190,52 +195,55 @@ def export(
     """
     if format not in ("onnx", "pt2") or (int8 and format != "onnx"):
         raise ArchloomError("The formats are onnx and pt2, and int8 is for onnx.")
+    from archloom.tasks.catalogue import task_for
+    from archloom.tasks.contract import ExportRequest
+
     folder = RunFolder(Path(run))
-    from archloom.text.naming import is_recurrent
-
-    _subject(None, folder.architecture).result(
-        folder
-    )  # refuses a run that is missing or unfinished, without the wait for torch
-    if is_recurrent(folder.architecture):
-        if format != "onnx" or int8 or candidate is not None:
-            raise ArchloomError("A language model has one export, in ONNX. Leave out --format, --int8 and --candidate.")
-        from archloom.text.export import export_run
-
-        return export_run(folder, None if out is None else Path(out))
-    from archloom.pipeline import exporting
-
-    return exporting.export(folder, format, int8, candidate, None if out is None else Path(out), data, space)
+    task = task_for(architecture=folder.architecture)
+    if (result := folder.read_result(task.result_type)).request.get("search_only"):
+        raise ArchloomError("This run was searched, not trained. Train it first: archloom train RUN DATA --out NEW")
+    request = ExportRequest(format, int8, candidate, None if out is None else Path(out), data, space)
+    return task.export(folder, result, request)
 
 
 def report(run: PathLike) -> Path:
     """Draw a finished run's report.html again."""
+    from archloom.tasks.catalogue import task_for
+
     folder = RunFolder(Path(run))
-    return _subject(None, folder.architecture).report(folder)
+    task = task_for(architecture=folder.architecture)
+    return task.report(folder, folder.read_result(task.result_type))
 
 
-def _plan(budget: Budget | None, config: PathLike | None, space: "str | UserSpace | None", **options: Any) -> "Plan":
-    clock = Clock()
-    from archloom.pipeline.plan import Plan
-    from archloom.pipeline.request import make_request
+def _request(
+    budget: Budget | None, config: PathLike | None, space: "str | UserSpace | None", **options: Any
+) -> "tuple[Request, UserSpace | None]":
+    """The request, and the user's own space if it is for one."""
+    from archloom.arguments import make_request
 
     if space is None or isinstance(space, str):
-        return Plan(make_request(budget, config, {**options, "space": space}), clock)
+        return make_request(budget, config, {**options, "space": space}), None
     from archloom.networks.custom import fingerprint
 
-    return Plan(make_request(budget, config, {**options, "own_space": fingerprint(space)}), clock, space)
+    return make_request(budget, config, {**options, "own_space": fingerprint(space)}), space
 
 
-def _subject(space: str | None, architecture: str | Path | None) -> "type[Images] | type[Text]":
-    from archloom.methods.gdas.settings import RECURRENT
-    from archloom.pipeline.reading import Images
-    from archloom.text.naming import is_recurrent
-    from archloom.text.subject import Text
+def _run(data: "Data", out: PathLike, *arguments: Any, **options: Any) -> "Result | TextResult":
+    """Carries out the request that `_request` makes of the further arguments."""
+    clock = Clock()
+    request, own_space = _request(*arguments, **options)
+    from archloom.run.driver import as_a_command, carry_out, is_under_torchrun
+    from archloom.run.run import Run
+    from archloom.tasks.catalogue import task_for
 
-    return Text if (is_recurrent(architecture) if architecture else space == RECURRENT) else Images
+    def lead() -> "Result | TextResult":
+        run = Run.open(request, RunFolder(Path(out)), clock, own_space)
+        return carry_out(run, partial(task_for(request.space, request.architecture), data))
 
+    with as_a_command():
+        if not is_under_torchrun():
+            return lead()
+        from archloom.backends.choosing import choose_device
+        from archloom.workers import distributed
 
-def _run(data: "Data", out: PathLike, plan: "Plan") -> "Result | TextResult":
-    from archloom.pipeline.run import Reader, run
-
-    read: Reader[Result | TextResult] = _subject(plan.request.space, plan.request.architecture)
-    return run(read, data, RunFolder(Path(out)), plan)
+        return distributed.run(choose_device(request.device), lead, prepare=lambda read_again: read_again(data))

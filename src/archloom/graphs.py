@@ -5,13 +5,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from archloom.cost.budget import Budget
 from archloom.errors import ArchloomError
 from archloom.progress import progress_bar
 from archloom.runs.clock import Clock
+from archloom.runs.folder import RunFolder
+from archloom.storage import digest
+from archloom.targets.budget import Budget
 from archloom.topology.files import read_graphs
 from archloom.topology.generators import generate
 from archloom.topology.graph import Graph
@@ -42,12 +45,14 @@ def sample(
 ) -> list[Graph]:
     """One graph of a `degree`; one near a `clustering` and `path_length`; or else a `set` that covers that plane.
 
-    The set is "coarse" or "fine", and is picked from `seeds` graphs for each degree and rewiring chance.
+    The set is "coarse" or "fine", and is picked from `seeds` graphs for each degree and rewiring probability.
     """
     if (clustering is None) != (path_length is None) or (degree is not None and clustering is not None):
         raise ArchloomError("Give a degree, or a clustering together with a path length, or neither.")
     if set not in ("coarse", "fine") or seed < 0 or (rewire is not None and degree is None):
-        raise ArchloomError("The set is coarse or fine, the seed is 0 or more, and a rewiring chance needs a degree.")
+        raise ArchloomError(
+            "The set is coarse or fine, the seed is 0 or more, and a rewiring probability needs a degree."
+        )
     if rewire and not generator.startswith("ws"):
         raise ArchloomError(f"Only ws and ws-flex rewire, not {generator}.")
     if degree is not None or generator == "complete":
@@ -68,7 +73,7 @@ def table(graphs: Sequence[Graph]) -> list[dict[str, Any]]:
 
 
 def measure(graphs: Graphs, directed: bool | None = None) -> list[dict[str, Any]]:
-    """For each graph, or each graph in a file."""
+    """A row of measures for each graph, or each graph in a file."""
     return [
         {"graph": each.origin["graph"], **summary(each), **further_measures(each)} for each in _read(graphs, directed)
     ]
@@ -99,8 +104,8 @@ def sweep(
     By default: the MLP, a coarse set of WS-flex graphs, one seed, and the epochs that ten minutes allow.
     """
     clock = Clock()
+    from archloom.arguments import make_sweep_request
     from archloom.data.sources import refuse_missing
-    from archloom.pipeline.request import make_sweep_request
 
     refuse_missing(data)
     options = {"space": space, "width": width, "size": size, "epochs": epochs, "seeds": seeds, "device": device}
@@ -108,15 +113,23 @@ def sweep(
     request = make_sweep_request(Budget(time=time), {**options, **layout, "ray": ray, "training": training})
     given = None if graphs is None else _read(graphs, directed)
     from archloom.networks.relational.layouts import LAYOUTS
-    from archloom.pipeline import sweep as pipeline
+    from archloom.run.driver import as_a_command, carry_out, is_under_torchrun
+    from archloom.run.run import Run
+    from archloom.tasks.study import GraphStudy
 
+    if is_under_torchrun():
+        raise ArchloomError(
+            "A sweep uses all local GPUs by itself, or a cluster with --ray. Start it without torchrun."
+        )
     nodes = min(LAYOUTS[request.space].nodes, max(4, int(LAYOUTS[request.space].narrowest * request.width)))
     chosen = given or sample(nodes=nodes, seeds=_QUICK_SEEDS)
     if given is not None and not given:
         raise ArchloomError("There is no graph in what was given for graphs.")
     if not any(graph.is_complete for graph in chosen):
         chosen.insert(0, _noting(Graph.complete(chosen[0].nodes), graph="complete"))
-    return pipeline.sweep(data, chosen, Path(out), request, clock)
+    request = request.replace(graphs=digest(" ".join(graph.code for graph in chosen).encode()))
+    with as_a_command():
+        return carry_out(Run.open(request, RunFolder(Path(out)), clock), partial(GraphStudy, data, chosen, request))
 
 
 def analyse(tables: PathLike | Sequence[PathLike], out: PathLike | None = None) -> "Analysis":
@@ -142,12 +155,12 @@ def _read(graphs: Graphs, directed: bool | None) -> list[Graph]:
 
 
 def _noting(graph: Graph, /, **notes: object) -> Graph:
-    """The notes come first in its table row."""
+    """The graph with these entries in its origin, where they come first."""
     return replace(graph, origin=notes | graph.origin | notes)
 
 
 def _numbered(graphs: list[Graph]) -> list[Graph]:
-    """Each gets a name of its own."""
+    """The graphs, each with a name of its own."""
     names = [graph.origin.get("graph", str(number)) for number, graph in enumerate(graphs)]
     uses = Counter(names)
     names = [name if uses[name] == 1 else f"{name} ({number + 1})" for number, name in enumerate(names)]

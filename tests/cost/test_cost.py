@@ -6,9 +6,9 @@ import torchvision
 from torch import nn
 
 from archloom import ArchloomError, Budget
-from archloom.cost.budget import Cost
+from archloom.targets.budget import Cost
 from archloom.cost.measure import count_network
-from archloom.cost.units import UnitTimer
+from archloom.targets.units import UnitTimer
 
 
 @pytest.mark.parametrize(

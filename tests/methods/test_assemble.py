@@ -13,7 +13,7 @@ from archloom.cost.measure import count_network
 from archloom.methods.assemble import zoo as zoo_module
 from archloom.methods.assemble.method import BlockAssembly, WholeModels
 from archloom.methods.assemble.router import Router
-from archloom.methods.assemble.scorer import Scorer
+from archloom.search.stitching import Scorer
 from archloom.methods.assemble.search import Search
 from archloom.methods.assemble.settings import AssembleSettings
 from archloom.methods.assemble.space import Space

@@ -12,8 +12,8 @@ from archloom.methods.gdas.method import Gdas
 from archloom.methods.gdas.search import Search
 from archloom.methods.gdas.settings import GdasSettings
 from archloom.methods.gdas.spaces import DartsSpace, Nb201Space
-from archloom.methods.gdas.steering import Steering
-from archloom.methods.own import OwnNetwork
+from archloom.search.steering import Steering
+from archloom.search.own import OwnNetwork
 from archloom.networks.cells.genotype import Genotype
 from archloom.nn import Choice, Zero
 from archloom.training.checkpoints import Checkpoint

@@ -16,7 +16,7 @@ from archloom.cost.measure import count_network
 from archloom.exports.onnx import export_classifier, to_onnx
 from archloom.exports.portable import to_pt2
 from archloom.inference.predictor import Predictor
-from archloom.methods.own import OwnNetwork
+from archloom.search.own import OwnNetwork
 from archloom.networks.idioms import allow_idioms
 from archloom.nn import Choice
 from tests.making import CPU

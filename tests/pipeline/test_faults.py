@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 import archloom
 from archloom import ArchloomError, Budget
-from archloom.methods.assemble.scorer import Scorer
+from archloom.search.stitching import Scorer
 from archloom.runs.result import Result
 from archloom.training.trainer import Trainer
 

@@ -40,7 +40,7 @@ def test_a_search_ends_in_a_trained_model_inside_the_budget(stripes, tmp_path, n
     model = archloom.load(tmp_path, space=None if isinstance(name, str) else name)
     counts = count_network(model.module, result.size)
     assert (result.method, result.params, result.macs) == (method, counts.params, counts.macs)
-    assert not budget.exceeded_by(archloom.cost.budget.Cost(result.params, result.macs, result.latency_ms))
+    assert not budget.exceeded_by(archloom.targets.budget.Cost(result.params, result.macs, result.latency_ms))
     assert result.test_accuracy > 0.8
     assert sum(each.validation_accuracy is not None for each in result.candidates) > 1
     assert not any(isinstance(layer, Choice) for layer in model.module.modules())

@@ -10,7 +10,7 @@ import archloom
 from archloom import Budget
 from archloom.cli import output
 from archloom.errors import DivergedError
-from archloom.evaluation import Evaluation
+from archloom.tasks.classification.evaluation import Evaluation
 from archloom.inference.metrics import compare_labels
 from archloom.pipeline import steps
 from archloom.pipeline.plan import Plan

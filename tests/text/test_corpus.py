@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from archloom import ArchloomError
-from archloom.text.corpus import as_streams, read_corpus
+from archloom.tasks.language.corpus import as_streams, read_corpus
 from tests.making import write_text
 
 

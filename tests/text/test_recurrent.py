@@ -17,12 +17,12 @@ from archloom import ArchloomError, Budget
 from archloom.cost import deciding
 from archloom.nn.choice import Choices
 from archloom.runs.clock import Duration
-from archloom.text import cells, sizing
-from archloom.text.corpus import read_corpus
-from archloom.text.naming import ACTIVATIONS, PUBLISHED, parse_cell
-from archloom.text.network import Recurrent
-from archloom.text.search import likeliest_cells, supernet
-from archloom.text.trainer import TextTrainer, Windows, validation_loss
+from archloom.tasks.language import cells, sizing
+from archloom.tasks.language.corpus import read_corpus
+from archloom.tasks.language.naming import ACTIVATIONS, PUBLISHED, parse_cell
+from archloom.tasks.language.network import Recurrent
+from archloom.tasks.language.search import likeliest_cells, supernet
+from archloom.tasks.language.trainer import TextTrainer, Windows, validation_loss
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.recipes import LANGUAGE
 from tests.making import command, python, write_text

@@ -36,10 +36,10 @@ from archloom.cli.options import (
     Time,
     option,
 )
-from archloom.cost.budget import Budget
 from archloom.errors import ArchloomError
 from archloom.interrupts import stopping_on_sigterm
 from archloom.progress import is_silent, say
+from archloom.targets.budget import Budget
 
 app = typer.Typer(
     help="Labelled images and a budget in; the most accurate network that fits out, trained and exported.",

@@ -13,13 +13,12 @@ from archloom.progress import count, say
 from archloom.tables import as_text
 
 if TYPE_CHECKING:
-    from archloom.evaluation import Evaluation
     from archloom.inference.metrics import Figures
     from archloom.inference.predictor import Prediction
-    from archloom.pipeline.exporting import Export
-    from archloom.pipeline.setup import Check
-    from archloom.runs.result import Outcome, Result
+    from archloom.runs.result import Export, Outcome, Result
     from archloom.runs.stored import Timing
+    from archloom.tasks.classification.evaluation import Evaluation
+    from archloom.tasks.classification.task import Check
 
 _LITTLE_OF_A_LIMIT, _MOST_OF_THE_TIME = 1 / 3, 0.8
 _MOST_ROWS = 30
@@ -105,9 +104,7 @@ def print_timing(timing: "Timing") -> None:
 
 
 def print_check(check: "Check") -> None:
-    from archloom.pipeline.reading import describe_data
-
-    print("\n".join(describe_data(check.data)))
+    print("\n".join(check.data.describe()))
     print(f"Classes: {', '.join(check.data.classes)}")
     for note in check.notes:
         print(note)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from archloom.cli import output
 
 if TYPE_CHECKING:
-    from archloom.text.result import TextCheck, TextEvaluation, TextResult
+    from archloom.tasks.language.result import TextCheck, TextEvaluation, TextResult
 
 
 def print_result(result: "TextResult", out: Path) -> None:

@@ -1,6 +1,7 @@
 """What every selection of a supernet would cost, from one pass through it."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import numpy as np
@@ -8,11 +9,13 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor, nn
 
-from archloom.cost.budget import LATENCY_MARGIN, Budget, Cost
-from archloom.cost.measure import MACS_PER_ACTIVATION, counting_macs, measure_cost
+from archloom.cost.measure import MACS_PER_ACTIVATION, counting_macs
 from archloom.nn.choice import Choice, Choices, Selection, Zero
+from archloom.targets.catalogue import DEFAULT_TARGET
+from archloom.targets.contract import Target
+from archloom.targets.cost import Cost
+from archloom.targets.vectors import LATENCY, MACS, PARAMS, WORK, Limits, as_cost
 
-PARAMS, MACS, LATENCY, WORK = range(4)  # a cost vector
 _WRITTEN, _DEPTHWISE_MACS, _PASSED, _LAYERS = range(2, 6)  # what is counted, after parameters and MACs
 _FREE_IN_THE_EXPORT = (nn.Identity, nn.BatchNorm2d, nn.Flatten, Zero)
 _TIMED_SAMPLES = 4
@@ -21,22 +24,22 @@ Conditions = tuple[int, ...]  # the options that a part of the network lies with
 
 
 class ChoiceCosts:
-    """The counts are those of every active option. Latency is a linear fit to a few exported selections."""
+    """The cost model of a supernet. Counts are sums over the active options. Latency is fitted to a few exports."""
 
-    def __init__(self, choices: Choices, size: int) -> None:
-        self.choices, self.size = choices, size
+    def __init__(self, choices: Choices, size: int, target: Target = DEFAULT_TARGET) -> None:
+        self.choices, self.size, self._target = choices, size, target
         terms = _count_by_conditions(choices, size)
         always, deepest = choices.offered.size, max(map(len, terms))
         self._conditions = np.array([each + (always,) * (deepest - len(each)) for each in terms])
         self._features = np.stack(list(terms.values()))
         self._ms: np.ndarray | None = None
 
-    def _total(self, chances: np.ndarray) -> np.ndarray:
-        return np.append(chances, 1)[self._conditions].prod(1) @ self._features
+    def _total(self, probabilities: np.ndarray) -> np.ndarray:
+        return np.append(probabilities, 1)[self._conditions].prod(1) @ self._features
 
-    def expected(self, chances: np.ndarray) -> np.ndarray:
-        """For a table of how likely each option is to be active."""
-        total = self._total(chances)
+    def expected(self, probabilities: np.ndarray) -> np.ndarray:
+        """The expected cost vector, given the probability that each option is active."""
+        total = self._total(probabilities)
         latency = 0 if self._ms is None else total @ self._ms
         return np.array([total[PARAMS], total[MACS], latency, total[MACS] + MACS_PER_ACTIVATION * total[_WRITTEN]])
 
@@ -44,8 +47,7 @@ class ChoiceCosts:
         return self.expected(self.choices.indicate(selection))
 
     def cost(self, selection: Selection) -> Cost:
-        params, macs, latency, work = self.vector(selection)
-        return Cost(round(params), round(macs), None if self._ms is None else float(latency), round(work))
+        return as_cost(self.vector(selection))
 
     def prices(self) -> np.ndarray:
         """What each option adds to each cost when the others are equally likely: names × options × costs."""
@@ -54,22 +56,26 @@ class ChoiceCosts:
         added = np.stack([self.expected(uniform + step) for step in steps]) - self.expected(uniform)
         return added.reshape(*uniform.shape, -1)
 
-    def fit_latency(self, cheapest: Selection, others: list[Selection]) -> None:
-        """Times the cheapest selection and a few of the others. The cheapest is fitted best, as refusals rest on it."""
-        samples = list(dict.fromkeys([cheapest, *others]))[: 1 + _TIMED_SAMPLES]
-        measured = np.array([measure_cost(self.choices.freeze(each), self.size).latency_ms for each in samples])
+    def priced(self, limits: Limits, samples: Callable[[np.ndarray], list[Selection]]) -> np.ndarray:
+        """One price for each option under these limits: names × options.
+
+        If latency is limited, it is fitted first. `samples` gets each option's training cost, and gives the selections
+        to time, the cheapest first.
+        """
+        if LATENCY in limits.metrics:
+            self._fit_latency(samples(self.prices()[..., WORK]))
+        return limits.price(self.prices())
+
+    def _fit_latency(self, selections: list[Selection]) -> None:
+        """Times the first few. The first, which is the cheapest, is fitted best, as refusals rest on it."""
+        samples = list(dict.fromkeys(selections))[: 1 + _TIMED_SAMPLES]
+        measured = np.array([self._target.measure(self.choices.freeze(each), self.size).latency_ms for each in samples])
         relative = np.stack([self._total(self.choices.indicate(each)) for each in samples]) / measured[:, None]
         weights, scale = np.r_[10, np.ones(len(samples) - 1)], relative.max(0) + 1e-9
         # With so few samples, a slight pull towards equal parts keeps one feature from explaining everything.
         pull = 0.05 * np.eye(len(scale))
         system = np.vstack([relative / scale * weights[:, None], pull])
         self._ms = nnls(system, np.r_[weights, pull.sum(1) / len(scale)])[0] / scale
-
-
-def limits(budget: Budget) -> np.ndarray:
-    """The budget as a cost vector."""
-    latency = budget.latency_ms and budget.latency_ms * LATENCY_MARGIN
-    return np.array([limit or np.inf for limit in (budget.params, budget.macs, latency, None)])
 
 
 @torch.no_grad()

@@ -1,27 +1,17 @@
-"""What a module costs, measured on the module itself."""
+"""Parameters, MACs and training cost, counted on the module itself. They are the same on every target."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from archloom.cost.budget import Cost
-from archloom.exports.onnx import to_onnx
-from archloom.inference.session import measure_latency
+from archloom.targets.cost import Cost
 
 # In training, writing and rereading one activation takes about as long as this many multiply-accumulates.
 MACS_PER_ACTIVATION = 50
-
-
-@dataclass(frozen=True)
-class Counts:
-    params: int
-    macs: int
-    work: int  # proportional to the time it takes to train on one image
 
 
 @contextmanager
@@ -33,7 +23,7 @@ def counting_macs() -> Iterator[Callable[[], int]]:
 
 
 @torch.no_grad()
-def count_layer(layer: nn.Module, inputs: Tensor) -> tuple[Counts, Tensor]:
+def count_layer(layer: nn.Module, inputs: Tensor) -> tuple[Cost, Tensor]:
     """The counts for one image, and the layer's output. Puts the layer in evaluation mode."""
     activations: list[int] = []
     hooks = [
@@ -46,14 +36,8 @@ def count_layer(layer: nn.Module, inputs: Tensor) -> tuple[Counts, Tensor]:
     for hook in hooks:
         hook.remove()
     macs, params = counted(), sum(parameter.numel() for parameter in layer.parameters())
-    return Counts(params, macs, macs + MACS_PER_ACTIVATION * sum(activations)), output
+    return Cost(params, macs, work=macs + MACS_PER_ACTIVATION * sum(activations)), output
 
 
-def count_network(network: nn.Module, size: int) -> Counts:
+def count_network(network: nn.Module, size: int) -> Cost:
     return count_layer(network, torch.zeros(1, 3, size, size, device=next(network.parameters()).device))[0]
-
-
-def measure_cost(network: nn.Module, size: int, timed: bool = True) -> Cost:
-    counts = count_network(network, size)
-    latency_ms = measure_latency(to_onnx(network, size), rounds=5) if timed else None
-    return Cost(counts.params, counts.macs, latency_ms, counts.work)

@@ -6,7 +6,7 @@ import json
 import re
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import onnx
@@ -16,9 +16,9 @@ from torch import Tensor, nn
 
 from archloom.errors import ArchloomError
 from archloom.exports.folding import fold
+from archloom.exports.signature import Signature
 from archloom.inference.images import PixelRule
 from archloom.inference.predictor import Predictor
-from archloom.inference.session import INPUT, OUTPUT
 from archloom.storage import FORMAT
 
 _OPSET = 17
@@ -32,25 +32,24 @@ class ExportError(ArchloomError):
 
 def to_onnx(network: nn.Module, size: int) -> bytes:
     """The bare graph of a classifier."""
-    images = torch.zeros(2, 3, size, size)  # a batch of one would be taken for a constant
-    return traced(fold(copy.deepcopy(network).cpu().eval()), {INPUT: images}, [OUTPUT])
+    return traced(network, Signature.of_images(size))
 
 
-def traced(network: nn.Module, examples: Mapping[str, Tensor], outputs: Sequence[str]) -> bytes:
-    """For any batch size.
+def traced(network: nn.Module, signature: Signature) -> bytes:
+    """The graph of a folded copy of the network in evaluation mode, for any batch size.
 
     This is torch's tracing exporter: it takes 0.4 s for a MobileNet where the torch.export one takes 9 s, which
     lets a search time real files.
     """
-    file = io.BytesIO()
+    network, file = fold(copy.deepcopy(network).cpu().eval()), io.BytesIO()
     with _exporting(network):
         torch.onnx.export(
             network,
-            tuple(examples.values()),
+            tuple(signature.inputs.values()),
             file,  # type: ignore[arg-type]
-            input_names=list(examples),
-            output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in (*examples, *outputs)},
+            input_names=list(signature.inputs),
+            output_names=signature.outputs,
+            dynamic_axes={name: {0: "batch"} for name in (*signature.inputs, *signature.outputs)},
             opset_version=_OPSET,
             dynamo=False,
         )
@@ -82,7 +81,7 @@ def export_classifier(
 
 
 def example_images(size: int) -> Tensor:
-    """More than an export is traced with, so that a batch size that has become a constant shows."""
+    """Three random images: one more than an export is traced with, to expose a batch size that became a constant."""
     return torch.rand(3, 3, size, size, dtype=torch.float32, generator=torch.Generator().manual_seed(0))
 
 

@@ -14,7 +14,7 @@ from archloom.exports.onnx import EXPORTING
 
 
 def to_pt2(network: nn.Module, size: int, metadata: Mapping[str, object]) -> bytes:
-    """For any batch size. The metadata goes along as the extra file metadata.json."""
+    """The network as a program for any batch size. The metadata goes along as the extra file metadata.json."""
     network, file = fold(copy.deepcopy(network).cpu().eval()), io.BytesIO()
     images, shapes = torch.zeros(2, 3, size, size), torch.export.ShapesCollection()
     shapes[images] = {0: torch.export.Dim.DYNAMIC}

@@ -1,1 +1,1 @@
-"""Search methods. Each only proposes architectures; none imports another."""
+"""The search methods. Each only proposes architectures, and none imports another."""

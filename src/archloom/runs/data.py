@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
+from archloom.errors import names
 from archloom.inference.images import PixelRule
 from archloom.storage import Document, Value
 
@@ -23,6 +24,14 @@ class DataSummary(Value):
     pixels: PixelRule = PixelRule()
     source: str | None = None  # None for data in memory
     sample: int | None = None  # about how many images were read, if there was no time for all
+
+    def describe(self) -> list[str]:
+        parts = f"{self.train} training, {self.validation} validation and {self.test} test images"
+        skipped = [f"Skipped {path}: {reason}." for path, reason in self.skipped.items()]
+        if len(skipped) > 5:
+            skipped[5:] = [f"Skipped {len(skipped) - 5} more; `check --json` and result.json list them all."]
+        labels = f"The labels come from {self.labels_from}: {names(self.classes)}."
+        return [f"{len(self.classes)} classes; {parts}.", labels, *self.notes, *skipped]
 
     @model_validator(mode="before")
     @classmethod

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from archloom.errors import ArchloomError
-from archloom.progress import say
 
 if TYPE_CHECKING:
     from archloom.runs.result import Outcome  # --help does not wait for pydantic
@@ -25,15 +24,16 @@ class RunFolder:
         self.split = path / "split.json"
         self.mistakes = path / "mistakes.json"
         self.report = path / "report.html"
+        self.table = path / "results.csv"  # of a sweep
         self.work = path / "work"
         self.journal = self.work / "journal.json"
-        self.hints = self.work / "hints.safetensors"
+        self.teacher_targets = self.work / "teacher-targets.safetensors"
 
-    def stage_weights(self, stage: str) -> Path:
-        return self.work / f"weights-{stage}.safetensors"
+    def weights_after(self, training: str) -> Path:
+        return self.work / f"weights-{training}.safetensors"
 
-    def checkpoint(self, stage: str) -> Path:
-        return self.work / f"checkpoint-{stage}.safetensors"
+    def checkpoint(self, training: str) -> Path:
+        return self.work / f"checkpoint-{training}.safetensors"
 
     def refuse_if_unfinished(self) -> None:
         if self.journal.exists() and not self.result.exists():
@@ -45,27 +45,17 @@ class RunFolder:
             raise ArchloomError(f"There is no run at {self.path}. Give a run folder.")
         return kind.read(self.result)
 
-    def refuse_other_contents(self) -> None:
-        if not (self.journal.exists() or self.result.exists()):
-            self.refuse_any_contents()
-
     def refuse_any_contents(self) -> None:
+        """Refuses to start a run in a folder that holds something."""
         if not self.path.exists():
             return
+        if self.result.exists():
+            raise ArchloomError(f"{self.path} holds a finished run. Give a new folder for --out.")
         if not self.path.is_dir():
             raise ArchloomError(f"{self.path} is a file. Give a new folder for --out.")
         # A run that was killed before its first journal entry leaves hidden files only.
         if any(not entry.name.startswith(".") for entry in self.path.rglob("*") if entry != self.work):
             raise ArchloomError(f"{self.path} holds other files. Give a new folder for --out.")
-
-    @contextmanager
-    def resumable(self) -> Iterator[None]:
-        """Tell a user who interrupts the block how to go on."""
-        try:
-            yield
-        except KeyboardInterrupt:
-            say(f"Stopped. The same command resumes {self.path}.")
-            raise
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -1,8 +1,9 @@
-"""What a finished run says about itself: result.json and mistakes.json."""
+"""What a finished run says about itself: result.json, mistakes.json, and what `export` returns."""
 
+from pathlib import Path
 from typing import Any
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from archloom.inference.metrics import Figures
 from archloom.runs.data import DataSummary
@@ -11,8 +12,9 @@ from archloom.storage import Document, Value
 FINAL = "final"  # the name of the winner's training
 
 
-def heat_name(candidate: int, round_: int) -> str:
-    return f"heat-{candidate}" + (f"-{round_ + 1}" if round_ else "")
+def rung_name(candidate: int, rung: int) -> str:
+    """The name of a finalist's training in one rung of the race. Finished runs have it in their files' names."""
+    return f"heat-{candidate}" + (f"-{rung + 1}" if rung else "")
 
 
 class Candidate(Value):
@@ -37,20 +39,13 @@ class Candidate(Value):
     def size(self) -> int:
         return self.architecture["size"]
 
-    @model_validator(mode="before")
-    @classmethod
-    def _migrate(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        """Up to 0.2, the race had one round."""
-        accuracy = stored.get("validation_accuracy")
-        return stored if accuracy is None else {"race": (accuracy,), **stored}
-
 
 class HeldOut(Value):
     """What the validation images showed while they were still held out."""
 
     accuracy: float
     loss: float
-    sharpness: float  # the factor on the logits that calibrates them
+    sharpness: float  # the inverse temperature: the factor on the logits that calibrates them
 
 
 class TrainingSummary(Value):
@@ -110,3 +105,24 @@ class Mistake(Thumbnail):
 class Mistakes(Document):
     most_confident: list[Mistake]
     near_copies: list[list[Thumbnail]] = []  # noqa: RUF012  # a few of the pairs that were kept together
+
+
+class Measured(Value):
+    latency_ms: float
+    bytes: int
+    validation_accuracy: float
+    test_accuracy: float
+
+
+class Int8(Value):
+    float32: Measured
+    int8: Measured
+    answers_changed: float  # of the validation images
+    recommended: bool  # the test images have no say in it
+
+
+class Export(Value):
+    path: Path
+    description: str
+    architecture: Path | None  # of a finalist that did not win, and so has had only its short training
+    int8: Int8 | None = None

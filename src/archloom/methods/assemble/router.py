@@ -15,8 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from archloom.cost.choices import MACS, WORK
-from archloom.methods.assemble.space import Route, Space
+from archloom.methods.assemble.space import Space
+from archloom.search.routes import Route
+from archloom.targets.vectors import MACS
 
 _TEMPERATURE = 0.3  # in standard deviations of the scores seen
 _PRIOR = 1.0  # the pull towards zero, worth about this many scored assemblies
@@ -37,10 +38,10 @@ class Router(nn.Module):
 
     def partition(self) -> dict[str, np.ndarray]:
         """For each donor, the probability of a cut at each place."""
-        chances = self._log_partition().detach().exp().numpy()
+        probabilities = self._log_partition().detach().exp().numpy()
         return {
             donor: row[: self.space.unit_count(donor) + 1]
-            for donor, row in zip(self.space.donors, chances, strict=True)
+            for donor, row in zip(self.space.donors, probabilities, strict=True)
         }
 
     def forward(self, cuts: Tensor, choices: Tensor) -> Tensor:
@@ -99,7 +100,7 @@ class Router(nn.Module):
             *(scale, scale**2, reached, reached**2, scale * reached),
             math.log2(costs[MACS] / 1e7),
             math.log2(shape.channels / 128),
-            2 * (costs / space.limits)[:WORK].max(),  # how much of the budget it uses
+            2 * space.limits.share_used(costs),
             len(leaps),
             4 * sum(max(leap, 0) for leap in leaps),
             4 * sum(max(-leap, 0) for leap in leaps),

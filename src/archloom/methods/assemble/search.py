@@ -8,11 +8,12 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from archloom.methods.assemble.router import Router
-from archloom.methods.assemble.space import Route, Space
+from archloom.methods.assemble.space import Space
+from archloom.run.policy import AssemblePolicy
 from archloom.runs.clock import Clock
+from archloom.search.routes import Route
 from archloom.workers.executor import Map
 
-_SURVEY_SHARE, _LONGEST_SURVEY_SHARE, _SIZES_A_DONOR = 0.4, 0.8, 2
 _DRAWS, _CHOSEN = 150, 2  # in each round
 _LEADERS = 8
 _STOCK_MODELS = 3  # are scored first
@@ -30,9 +31,10 @@ class Search:
         on_progress: Callable[[float, str], None] = lambda fraction, detail: None,
         known: dict[str, float] | None = None,
         clock: Clock | None = None,
+        policy: AssemblePolicy | None = None,
     ) -> None:
         """`known` collects the scores. The search is seeded, so one that is given them again retraces its steps."""
-        self._known = {} if known is None else known
+        self._known, self._policy = {} if known is None else known, policy or AssemblePolicy()
         self.space, self._score_all, self.rng = space, score_all, np.random.default_rng(seed)
         self.router = Router(space)
         self.scores: dict[Route, float] = {}
@@ -45,12 +47,13 @@ class Search:
 
     @property
     def spent(self) -> float:
+        """The share of its time or of its passes that the search has used."""
         if self._seconds is None:
             return self.passes / self._most_passes
         return (self._clock.seconds - self._started) / self._seconds
 
     def run(self, workers: int = 1) -> None:
-        """A search that is sized by work takes the same way with any number of workers."""
+        """Fills `scores`. A search that is sized by passes takes the same way with any number of workers."""
         stitching, chosen = self.space.max_blocks > 1, _CHOSEN
         if self._seconds is not None:  # a timed one takes another way, so it starts from all that is known
             earlier = {Route.from_key(key): score for key, score in self._known.items()}
@@ -64,14 +67,14 @@ class Search:
             self.score(self.router.choose(drawn, chosen, self.rng))
 
     def survey(self, stitching: bool = True) -> None:
-        """Size and depth matter more than stitches, so where passes are dear, the survey gets most of them."""
+        """Scores whole and truncated donors. Size and depth matter more than stitches, so they come first."""
         routes = list(dict.fromkeys([*largest_whole(self.space)[:_STOCK_MODELS], *survey_order(self.space)]))
-        needed = _STOCK_MODELS + _SIZES_A_DONOR * len(self.space.donors)
-        self.score(routes[:needed], _LONGEST_SURVEY_SHARE if stitching else 1)
-        self.score(routes[needed:], _SURVEY_SHARE if stitching else 1)
+        needed = _STOCK_MODELS + 2 * len(self.space.donors)  # two sizes of each
+        self.score(routes[:needed], self._policy.longest_survey_share if stitching else 1)
+        self.score(routes[needed:], self._policy.survey_share if stitching else 1)
 
     def score(self, routes: Iterable[Route], share: float = 1) -> None:
-        """Until that share is spent. The nearest other endings of a route cost little more, so they are scored too."""
+        """Scores routes until that share is spent, each with its nearest other endings, which cost little more."""
         under_way, taken = deque[list[Route]](), set(self.scores)
 
         def passes() -> Iterator[list[Route]]:
@@ -103,7 +106,7 @@ class Search:
         return [route for route in dict.fromkeys(drawn) if route is not None and route not in self.scores]
 
     def _front_from(self, leaders: list[Route]) -> Route | None:
-        """Half of the draws go on from the first blocks of a leading assembly, sometimes at the next size."""
+        """For half of the draws, the first blocks of a leading assembly to go on from, sometimes at the next size."""
         if self.rng.random() < 0.5:
             return None
         leader, sizes = leaders[self.rng.integers(len(leaders))], self.space.sizes

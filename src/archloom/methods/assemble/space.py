@@ -1,49 +1,31 @@
 """The assemblies that a zoo and a budget allow, with their estimated costs."""
 
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from archloom.cost.budget import Budget, Cost
-from archloom.cost.choices import LATENCY, MACS, PARAMS, WORK, limits
 from archloom.methods.assemble.zoo import UnitTable
 from archloom.networks.assembly import Block
 from archloom.networks.stitch import Shape, Stitch
+from archloom.search.routes import Route
+from archloom.targets.budget import Budget
+from archloom.targets.cost import Cost
+from archloom.targets.vectors import LATENCY, MACS, WORK, Limits, accumulated, as_cost, as_vector
 
 _LEAST_REDUCTION = 8  # features of a finer grid see too little of the image to classify it
 
-CutChances = Mapping[str, np.ndarray]  # for each donor, the probability of a cut before each unit and after the last
+CutProbabilities = Mapping[str, np.ndarray]  # for each donor, of a cut before each unit and after the last
 
 
-@dataclass(frozen=True)
-class Route:
-    """An assembly as the search sees it: an input size and a path through the zoo."""
+class _Parts(NamedTuple):
+    """The cost vectors of one donor at one size."""
 
-    size: int
-    blocks: tuple[Block, ...]
-
-    @property
-    def last(self) -> Block:
-        return self.blocks[-1]
-
-    @property
-    def key(self) -> str:
-        return json.dumps([self.size, *((block.donor, block.start, block.stop) for block in self.blocks)])
-
-    @classmethod
-    def from_key(cls, key: str) -> "Route":
-        size, *blocks = json.loads(key)
-        return cls(size, tuple(Block(*block) for block in blocks))
-
-    def stopping_at(self, stop: int) -> "Route":
-        return Route(self.size, (*self.blocks[:-1], Block(self.last.donor, self.last.start, stop)))
-
-    def then(self, donor: str, start: int) -> "Route":
-        return Route(self.size, (*self.blocks, Block(donor, start, start + 1)))
+    units: np.ndarray
+    heads: np.ndarray  # of a classifier after each unit
+    ms_per_mac: float
 
 
 class Space:
@@ -55,20 +37,20 @@ class Space:
         affordable_work: float,
         max_blocks: int,
         whole_only: bool = False,
-        yardstick_ms: float | None = None,
+        reference_ms: float = 0,
     ) -> None:
+        """`reference_ms` is the latency of the target's reference model, or zero if latency is not estimated."""
         self.tables, self.classes, self.max_blocks, self.whole_only = tables, classes, max_blocks, whole_only
         self.donors = list(tables)
         self.sizes = sorted({size for by_size in tables.values() for size in by_size})
         self.stems = [Route(size, (Block(donor, 0, 1),)) for donor in tables for size in tables[donor]]
-        self._timed = yardstick_ms is not None
-        self._totals = {
-            (stem.last.donor, stem.size): _running_totals(self._table(stem), yardstick_ms) for stem in self.stems
+        self._parts = {
+            (stem.last.donor, stem.size): self._costed(self._table(stem), reference_ms) for stem in self.stems
         }
         self._entries = cache(self._find_entries)
-        self.limits = limits(budget)
+        self.limits = Limits(budget)
         # Training time is no hard limit: however short it is, the cheapest networks stay in.
-        self.limits[WORK] = max(affordable_work, 1.5 * self.cost_vector(self.smallest())[WORK])
+        self._most_work = max(affordable_work, 1.5 * self.cost_vector(self.smallest())[WORK])
 
     def unit_count(self, donor: str) -> int:
         return len(next(iter(self.tables[donor].values())).shapes)
@@ -80,19 +62,17 @@ class Space:
         return len(route.blocks) == 1 and route.last.stop == self.unit_count(route.last.donor)
 
     def cost_vector(self, route: Route) -> np.ndarray:
-        return self._costs_by_stop(route)[route.last.stop]
+        return self._costs_by_stop(route)[route.last.stop - route.last.start - 1]
 
     def cost(self, route: Route) -> Cost:
-        vector = self.cost_vector(route)
-        latency_ms = float(vector[LATENCY]) if self._timed else None
-        return Cost(int(vector[PARAMS]), int(vector[MACS]), latency_ms, int(vector[WORK]))
+        return as_cost(self.cost_vector(route))
 
     def smallest(self) -> Route:
         """Of each donor's shortest route, the one that goes least over the hard limits, and then the cheapest."""
 
         def excess_then_work(route: Route) -> tuple[float, float]:
             costs = self.cost_vector(route)
-            return max(1, *(costs[:WORK] / self.limits[:WORK])), costs[WORK]
+            return max(1, self.limits.share_used(costs)), costs[WORK]
 
         return min((stem.stopping_at(self._least_stop(stem)) for stem in self.stems), key=excess_then_work)
 
@@ -100,7 +80,7 @@ class Space:
         """Every way to end the route's last block that fits the limits."""
         return [route.stopping_at(stop) for stop in self._affordable_stops(route) if stop >= self._least_stop(route)]
 
-    def draw(self, rng: np.random.Generator, cuts: CutChances, front: Route | None = None) -> Route | None:
+    def draw(self, rng: np.random.Generator, cuts: CutProbabilities, front: Route | None = None) -> Route | None:
         """A random assembly that fits, with cuts drawn from `cuts`, or None at a dead end.
 
         `front` fixes the first blocks, except for where the last of them stops.
@@ -151,32 +131,35 @@ class Space:
         return next(unit + 1 for unit, shape in enumerate(shapes) if shape.side <= -(-route.size // _LEAST_REDUCTION))
 
     def _affordable_stops(self, route: Route) -> list[int]:
-        fitting = np.flatnonzero((self._costs_by_stop(route) <= self.limits).all(1))
-        return fitting[fitting > route.last.start].tolist()
+        costs = self._costs_by_stop(route)
+        fitting = np.flatnonzero(self.limits.admit(costs) & (costs[:, WORK] <= self._most_work))
+        return (route.last.start + 1 + fitting).tolist()
 
     def _costs_by_stop(self, route: Route) -> np.ndarray:
-        """The cost of the finished network for each place where the last block could stop."""
-        before = np.zeros(4)
+        """The cost of the finished network for each stop that the last block could have, from its first unit on."""
+        before = []
         for front, rear in pairwise(route.blocks):
-            totals, rear_totals = self._totals[front.donor, route.size], self._totals[rear.donor, route.size]
             shapes = self._shape_at(route, front.donor, front.stop), self._shape_at(route, rear.donor, rear.start)
-            params, macs = Stitch.params_and_macs(*shapes)
-            ms_per_mac = rear_totals[-1, LATENCY] / rear_totals[-1, MACS]
-            before += totals[front.stop] - totals[front.start] + (params, macs, macs * ms_per_mac, macs)
-        totals = self._totals[route.last.donor, route.size]
-        costs = before + totals - totals[route.last.start]
-        head = np.array([0] + [shape.channels for shape in self._table(route).shapes]) * self.classes
-        costs += np.outer(head, (1, 1, totals[-1, LATENCY] / totals[-1, MACS], 1))
-        costs[:, PARAMS] += self.classes
-        return costs
+            stitch = _dense_layer(*Stitch.params_and_macs(*shapes), self._parts[rear.donor, route.size].ms_per_mac)
+            before += [*self._parts[front.donor, route.size].units[front.start : front.stop], stitch]
+        last, start = self._parts[route.last.donor, route.size], route.last.start
+        bodies = accumulated(np.array([*before, *last.units[start:]]))[len(before) :]
+        return accumulated(np.array([bodies, last.heads[start:]]))[-1]
+
+    def _costed(self, table: UnitTable, reference_ms: float) -> _Parts:
+        units = np.stack([as_vector(each) for each in table.counts])
+        units[:, LATENCY] = np.multiply(table.latency or 0.0, reference_ms)
+        ms_per_mac = units[:, LATENCY].sum() / units[:, MACS].sum()
+        weights = [shape.channels * self.classes for shape in table.shapes]
+        heads = np.stack([_dense_layer(each + self.classes, each, ms_per_mac) for each in weights])
+        return _Parts(units, heads, ms_per_mac)
 
 
-def _running_totals(table: UnitTable, yardstick_ms: float | None) -> np.ndarray:
-    latencies = np.multiply(table.latency or [0.0] * len(table.counts), yardstick_ms or 0)
-    rows = [(each.params, each.macs, ms, each.work) for each, ms in zip(table.counts, latencies, strict=True)]
-    return np.cumsum([(0, 0, 0, 0), *rows], axis=0)
+def _dense_layer(params: int, macs: int, ms_per_mac: float) -> np.ndarray:
+    """The cost vector of a stitch or a head, at the speed of its donor."""
+    return as_vector(Cost(params, macs, macs * ms_per_mac, work=macs))
 
 
-def _pick(rng: np.random.Generator, cuts: list[int], chances: np.ndarray) -> int:
-    running = chances[cuts].cumsum()
+def _pick(rng: np.random.Generator, cuts: list[int], probabilities: np.ndarray) -> int:
+    running = probabilities[cuts].cumsum()
     return cuts[running.searchsorted(rng.random() * running[-1])]

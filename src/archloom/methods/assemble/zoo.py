@@ -7,16 +7,18 @@ import torch
 from torch import nn
 
 from archloom.cost.machine import timings_file
-from archloom.cost.measure import Counts, count_layer
-from archloom.cost.units import UnitTimer
+from archloom.cost.measure import count_layer
 from archloom.errors import ArchloomError
-from archloom.methods.contract import Task
 from archloom.networks.donors import Donor, load_donor
 from archloom.networks.hub import UnreachableWeightsError
 from archloom.networks.stitch import Shape
 from archloom.nn.layers import Normalise
 from archloom.progress import say
+from archloom.run.state import State
+from archloom.search.context import SearchContext
 from archloom.storage import Document, Value
+from archloom.targets.contract import UnitTimer
+from archloom.targets.cost import Cost
 
 # Each donor joins the default zoo once the budget allows this many MACs; below that, only its first units would fit.
 DEFAULT_ZOO = {
@@ -34,49 +36,55 @@ _MACS_PER_MS, _MACS_PER_PARAMETER = 40e6, 200  # generous, as they only decide w
 
 class UnitTable(Value):
     shapes: list[Shape]
-    counts: list[Counts]
-    latency: list[float] | None = None  # in yardsticks
+    counts: list[Cost]
+    latency: list[float] | None = None  # as multiples of the reference model's
 
 
 class _StoredTables(Document):
     by_size: dict[int, UnitTable]
 
 
-def load_zoo(names: Iterable[str] | None, task: Task) -> dict[str, Donor]:
+class ZooState(State):
+    key = "zoo"
+    names: tuple[str, ...] = ()  # of the default donors that could be had
+
+
+def load_zoo(names: Iterable[str] | None, context: SearchContext) -> dict[str, Donor]:
+    """The named donors, or else those of the default zoo that suit the budget and can be had."""
     if names is not None:
-        return {name: load_donor(name, downloading=task.clock.paused) for name in names}
-    budget = task.budget
+        return {name: load_donor(name, downloading=context.run.clock.paused) for name in names}
+    budget, state = context.budget, context.run.track(ZooState)
     limits = ((budget.macs, 1), (budget.latency_ms, _MACS_PER_MS), (budget.params, _MACS_PER_PARAMETER))
-    allowed = min([task.affordable_work, *(limit * in_macs for limit, in_macs in limits if limit is not None)])
+    allowed = min([context.affordable_work, *(limit * in_macs for limit, in_macs in limits if limit is not None)])
     zoo, unreachable = dict[str, Donor](), dict[str, UnreachableWeightsError]()
-    for name in task.decided.get("zoo") or [name for name, least in DEFAULT_ZOO.items() if least <= allowed]:
+    for name in state.names or [name for name, least in DEFAULT_ZOO.items() if least <= allowed]:
         try:
-            zoo |= load_zoo([name], task)
+            zoo |= load_zoo([name], context)
         except UnreachableWeightsError as error:
             unreachable[name] = error
     if not zoo:
         raise unreachable.popitem()[1]
     if unreachable:
-        task.decided.note(f"Going on without {', '.join(unreachable)}. {next(iter(unreachable.values()))}")
-    task.remember("zoo", lambda: list(zoo))
-    if task.size is not None:
+        context.run.note(f"Going on without {', '.join(unreachable)}. {next(iter(unreachable.values()))}")
+    state.names = state.names or tuple(zoo)
+    if context.size is not None:
         for name in list(zoo):
             try:
-                zoo[name].chain(task.size)
+                zoo[name].chain(context.size)
             except ArchloomError:  # too small an image for this donor, which the user did not ask for
                 del zoo[name]
     return zoo
 
 
-def unit_tables(donor: Donor, sizes: list[int], task: Task) -> dict[int, UnitTable]:
-    """Measured on first use, and kept for this kind of machine."""
-    timed, path = task.budget.latency_ms is not None, timings_file(donor.record.model)
+def unit_tables(donor: Donor, sizes: list[int], context: SearchContext) -> dict[int, UnitTable]:
+    """The donor's table for each size. It is measured on first use, and kept for this kind of machine."""
+    timed, path = context.budget.latency_ms is not None, timings_file(f"{donor.record.model}-{context.target.name}")
     tables = stored.by_size if (stored := _StoredTables.cached(path)) else {}
     missing = [size for size in sizes if size not in tables or (timed and tables[size].latency is None)]
     if missing:
         say(f"Measuring {donor.record.model} (first use only)")
-        with task.clock.paused("measuring pretrained blocks"):
-            tables |= _measure(donor, missing, UnitTimer() if timed else None)
+        with context.run.clock.paused("measuring pretrained blocks"):
+            tables |= _measure(donor, missing, context.target.unit_timer() if timed else None)
             _StoredTables(by_size=tables).write(path)
     return {size: tables[size] for size in sizes}
 
@@ -89,6 +97,6 @@ def _measure(donor: Donor, sizes: list[int], timer: UnitTimer | None) -> dict[in
         for unit in chain.units:
             unit_counts, features = count_layer(unit, features)
             counts.append(unit_counts)
-        latency = timer.time([stem(chain.units[0]), *chain.units[1:]], size) if timer else None
+        latency = timer([stem(chain.units[0]), *chain.units[1:]], size) if timer else None
         tables[size] = UnitTable(shapes=chain.shapes, counts=counts, latency=latency)
     return tables

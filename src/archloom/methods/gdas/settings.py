@@ -2,18 +2,20 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 
-from archloom.storage import Value
+from archloom.run.request import MethodSettings
+from archloom.search.settings import GumbelSettings
 from archloom.training.settings import RecipeName
 
 GDAS_SPACES = ("darts", "darts-frc", "nb201")
 RECURRENT = "recurrent"  # GDAS's space for text
 
 
-class GdasSettings(Value):
+class GdasSettings(GumbelSettings, MethodSettings):
     """None stands for a value that follows the images, the limits and the time."""
 
+    table = "gdas"
     preset: Literal["paper"] | None = None
     width: int | None = Field(default=None, ge=4, le=2048)
     depth: int | None = Field(default=None, ge=1, le=32)
@@ -22,14 +24,10 @@ class GdasSettings(Value):
     search_size: int | None = Field(default=None, ge=8, le=1024)
     search_epochs: float | None = Field(default=None, gt=0)
     search_recipe: RecipeName = "supernet"
-    gradient: Literal["selected", "offset"] = "selected"
-    temperature: tuple[PositiveFloat, PositiveFloat] = (10, 0.1)
-    logit_rate: float | None = Field(default=None, gt=0)
-    warm_up: float = Field(default=0.15, ge=0, lt=1)
     least_spent: float | None = Field(default=None, ge=0, le=1)
 
     def for_space(self, space: str | None) -> "GdasSettings":
-        """With the preset filled in wherever nothing else was given."""
+        """These settings, with the preset filled in wherever nothing else was given."""
         if self.preset is None:
             return self
         paper = {"search_recipe": "gdas-search", "search_epochs": 250, "logit_rate": 3e-4, "warm_up": 0}
@@ -41,7 +39,11 @@ class GdasSettings(Value):
             paper |= {"logit_rate": 3e-3, "temperature": (10, 1)}
         return self.replace(**{name: value for name, value in paper.items() if name not in self.model_fields_set})
 
-    def overriding_defaults(self, space: str | None) -> dict[str, Any]:
+    def identity(self, space: str | None) -> dict[str, Any]:
+        may_override = self.preset or space == RECURRENT
+        return super().identity(space) | ({"gdas setting": self._overriding_defaults(space)} if may_override else {})
+
+    def _overriding_defaults(self, space: str | None) -> dict[str, Any]:
         """The settings that were given at their default value and yet change the run, as they do under the preset."""
         unnamed = GdasSettings(**self.model_dump(exclude_defaults=True))
         given, implied = (each.for_space(space).model_dump(mode="json") for each in (self, unnamed))

@@ -8,18 +8,21 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from archloom.cost.budget import Budget
 from archloom.cost.choices import ChoiceCosts
-from archloom.methods.contract import Proposal, Task
 from archloom.methods.gdas.settings import GdasSettings
-from archloom.methods.own import OwnNetwork
-from archloom.methods.scaling import Scaler
 from archloom.networks.cells.genotype import EDGES_PER_NODE
 from archloom.networks.cells.graph import parse_choice_name
 from archloom.networks.cells.published import halvings_to, published_network
 from archloom.networks.cells.skeleton import CellArchitecture
 from archloom.networks.custom import Custom
 from archloom.nn.choice import Choices, Selection
+from archloom.run.state import State
+from archloom.search.context import SearchContext
+from archloom.search.own import OwnNetwork
+from archloom.search.proposals import Proposal
+from archloom.search.scaling import Scaler
+from archloom.search.steering import SteeredSpace
+from archloom.targets.budget import Budget
 
 # Side of the first stage's maps, width and depth. In order of cost.
 _LADDER = (
@@ -36,15 +39,18 @@ _TYPICAL_CELLS = {
 }
 
 
-class Space(ABC):
-    """Every choice takes its most likely option. `costs` are those of the delivered network, not of the supernet."""
+class CellState(State):
+    key = "cells"
+    skeleton: int | None = None  # a position in the ladder
+    supernet: int | None = None  # a position in the search's ladder
 
-    least_spent = 0.0
-    costs: ChoiceCosts
+
+class Space(SteeredSpace, ABC):
+    least_spent = 0.0  # see `Steering`
 
     @abstractmethod
-    def supernet(self) -> tuple[Choices, int]:
-        """With its image size."""
+    def build_supernet(self) -> tuple[Choices, int]:
+        """A new supernet, and the size of its images."""
 
     @abstractmethod
     def propose(self, selections: list[Selection]) -> list[Proposal]: ...
@@ -52,32 +58,18 @@ class Space(ABC):
     def smallest(self, cheapest: Selection) -> Proposal:
         return replace(self.propose([cheapest])[0], fallback=True)
 
-    def derive(self, scores: np.ndarray) -> Selection:
-        return tuple((int(index),) for index in scores.argmax(1))
-
-    def kept_chances(self, chances: np.ndarray) -> np.ndarray:
-        """From how likely an option is to be sampled, to how likely it is to be in the result."""
-        return chances
-
-    def groups(self) -> list[list[int]]:
-        """The choices that together must not collapse."""
-        return [list(range(len(self.costs.choices.names)))]
-
-    def is_connected(self, selection: Selection) -> bool:
-        return True
-
 
 class OwnSpace(Space):
-    def __init__(self, network: OwnNetwork) -> None:
+    def __init__(self, network: OwnNetwork, context: SearchContext) -> None:
         self._network = network
-        self.costs = ChoiceCosts(network.choices(), network.size)
+        self.costs = ChoiceCosts(network.choices(), network.size, context.target)
 
-    def supernet(self) -> tuple[Choices, int]:
+    def build_supernet(self) -> tuple[Choices, int]:
         return self._network.choices(), self._network.size
 
     @torch.no_grad()
     def is_connected(self, selection: Selection) -> bool:
-        """Weights that start at zero are redrawn, as they would hide a connection."""
+        """Tries two images. Weights that start at zero are redrawn, as they would hide a connection."""
         network, size = self.costs.choices.freeze(selection).eval(), self._network.size
         for parameter in network.parameters():
             if not parameter.any():
@@ -95,53 +87,52 @@ class OwnSpace(Space):
 class CellSpace(Space):
     least_spent = 0.4
 
-    def __init__(self, name: str, task: Task, settings: GdasSettings) -> None:
-        self._task, self._settings = task, settings
-        images, shape = task.images, {"width": settings.width, "depth": settings.depth}
+    def __init__(self, name: str, context: SearchContext, settings: GdasSettings) -> None:
+        self._context, self._settings, self._state = context, settings, context.run.track(CellState)
+        images, shape = context.images, {"width": settings.width, "depth": settings.depth}
         self._published = published_network(
-            _TYPICAL_CELLS[name], images.classes, images.native_size, task.size, **shape
+            _TYPICAL_CELLS[name], images.classes, images.native_size, context.size, **shape
         )
         published_network(_TYPICAL_CELLS[name], images.classes, 0, None, width=settings.search_width)  # checks it
-        self._scaler = Scaler(task.budget, task.scratch_work(task.training_seconds))
+        self._scaler = Scaler(context, context.scratch_work(context.training_seconds))
         self._ladder = [self._published]
         if name != "nb201" and settings.preset is None:
-            self._ladder = self._rungs(_LADDER, task.size, settings.width, settings.depth)
+            self._ladder = self._skeletons(_LADDER, context.size, settings.width, settings.depth)
+        if self._state.skeleton is None:  # the largest in which a typical cell fits
+            self._state.skeleton = self._ladder.index(self._scaler.largest(self._ladder))
+        self._skeleton = self._ladder[self._state.skeleton]
 
-    def _rungs(
+    def _skeletons(
         self, ladder: tuple[tuple[int, int, int], ...], size: int | None, width: int | None, depth: int | None
     ) -> list[CellArchitecture]:
-        def rung(side: int, usual_width: int, usual_depth: int) -> CellArchitecture:
-            pixels = size or max(16, min(self._task.images.native_size, _SIZE_FOR_SIDE[side]))
+        def skeleton(side: int, usual_width: int, usual_depth: int) -> CellArchitecture:
+            pixels = size or max(16, min(self._context.images.native_size, _SIZE_FOR_SIDE[side]))
             shape = {"width": width or usual_width, "depth": depth or usual_depth}
             return self._published.replace(size=pixels, halvings=halvings_to(side, pixels), **shape)
 
-        return list(dict.fromkeys(rung(*each) for each in ladder))
-
-    @cached_property
-    def _skeleton(self) -> CellArchitecture:
-        """The largest in which a typical cell fits."""
-        index = self._task.remember("skeleton", lambda: self._ladder.index(self._scaler.largest(self._ladder)))
-        return self._ladder[index]
+        return list(dict.fromkeys(skeleton(*each) for each in ladder))
 
     @cached_property
     def costs(self) -> ChoiceCosts:  # type: ignore[override]
-        return ChoiceCosts(Choices(self._skeleton.supernet(affine=True)), self._skeleton.size)
+        return ChoiceCosts(Choices(self._skeleton.supernet(affine=True)), self._skeleton.size, self._context.target)
 
-    def supernet(self) -> tuple[Choices, int]:
-        task, settings = self._task, self._settings
+    def build_supernet(self) -> tuple[Choices, int]:
+        context, settings = self._context, self._settings
         size = settings.search_size or self._skeleton.size
-        ladder = self._rungs(_SEARCH_LADDER, size, settings.search_width, settings.search_depth)
+        ladder = self._skeletons(_SEARCH_LADDER, size, settings.search_width, settings.search_depth)
         if settings.search_size and settings.search_width and settings.search_depth:
             ladder = ladder[-1:]
-        # A step has two passes, and a deep supernet that is barely trained prefers pools.
-        scaler = Scaler(Budget(), task.scratch_work(task.search_seconds) / 6)
-        rung = ladder[task.remember("supernet", lambda: ladder.index(scaler.largest(ladder)))]
-        torch.default_generator.manual_seed(task.seed)  # only now, as a resumed run has built no other rungs
-        return Choices(rung.supernet()), rung.size
+        if self._state.supernet is None:
+            # A step has two passes, and a deep supernet that is barely trained prefers pools.
+            scaler = Scaler(context, context.scratch_work(context.search_seconds) / 6, Budget())
+            self._state.supernet = ladder.index(scaler.largest(ladder))
+        skeleton = ladder[self._state.supernet]
+        torch.default_generator.manual_seed(context.seed)  # only now, as a resumed run has built no other skeletons
+        return Choices(skeleton.supernet()), skeleton.size
 
     def _ladder_for(self, selection: Selection) -> list[CellArchitecture]:
         decisions = self.costs.choices.decisions(selection)
-        return [rung.deciding(decisions) for rung in self._ladder]
+        return [skeleton.deciding(decisions) for skeleton in self._ladder]
 
     def smallest(self, cheapest: Selection) -> Proposal:
         lowest = self._ladder_for(cheapest)[0]
@@ -202,8 +193,8 @@ class DartsSpace(CellSpace):
         kept = {edge for edges in self._nodes for edge in sorted(edges, key=lambda e: -strength[e])[:EDGES_PER_NODE]}
         return tuple((int(index),) if edge in kept else () for edge, index in enumerate(best))
 
-    def kept_chances(self, chances: np.ndarray) -> np.ndarray:
-        kept = chances.copy()
+    def kept_probabilities(self, probabilities: np.ndarray) -> np.ndarray:
+        kept = probabilities.copy()
         kept[:, 0] = 0
         for edges in self._nodes:
             kept[edges] *= EDGES_PER_NODE / max(kept[edges].sum(), 1e-12)

@@ -13,10 +13,11 @@ from pymoo.core.termination import NoTermination
 from pymoo.operators.crossover.pntx import SinglePointCrossover
 from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 
-from archloom.cost.budget import Budget
-from archloom.cost.choices import MACS, WORK, ChoiceCosts, limits
+from archloom.cost.choices import ChoiceCosts
 from archloom.methods.mixpath.sampling import Sets
 from archloom.nn.choice import Selection
+from archloom.targets.budget import Budget
+from archloom.targets.vectors import MACS, Limits
 
 POPULATION, _CHILDREN = 16, 8
 _PATIENCE = 200  # draws in a row that bring nothing new, after which the space is taken to be exhausted
@@ -28,22 +29,16 @@ class Region:
     """The sub-networks that fit the limits. A genome holds, for each choice, the position of one of its sets."""
 
     def __init__(self, sets: Sets, costs: ChoiceCosts, budget: Budget) -> None:
-        self.sets, self.costs, self._limits = sets, costs, limits(budget)
+        self.sets, self.costs, self._limits = sets, costs, Limits(budget)
         self.lengths = np.array([len(each) for each in sets])
-        limited = np.flatnonzero(np.isfinite(self._limits))
-        self.objectives = limited if limited.size else np.array([MACS])
-        self.cheapest = self._cheapest(np.eye(len(self._limits))[WORK])
-        if budget.latency_ms is not None:
-            rng = np.random.default_rng(0)
-            others = [
-                self.selection(each) for each in (self.lengths - 1, *rng.integers(self.lengths, size=(9, len(sets))))
-            ]
-            costs.fit_latency(self.selection(self.cheapest), others)
-        if limited.size:
-            self.cheapest = self._cheapest(1 / self._limits)
+        self.objectives = self._limits.metrics if self._limits.metrics.size else np.array([MACS])
+        self.cheapest = self._cheapest(costs.priced(self._limits, self._samples))
 
-    def _cheapest(self, weights: np.ndarray) -> np.ndarray:
-        prices = self.costs.prices() @ weights
+    def _samples(self, work: np.ndarray) -> list[Selection]:
+        drawn = np.random.default_rng(0).integers(self.lengths, size=(9, len(self.sets)))
+        return [self.selection(genome) for genome in (self._cheapest(work), self.lengths - 1, *drawn)]
+
+    def _cheapest(self, prices: np.ndarray) -> np.ndarray:
         return np.array(
             [
                 np.argmin([row[list(active)].sum() for active in sets])
@@ -55,10 +50,10 @@ class Region:
         return tuple(sets[int(gene)] for sets, gene in zip(self.sets, genome, strict=True))
 
     def fits(self, genome: np.ndarray) -> bool:
-        return bool((self.costs.vector(self.selection(genome)) <= self._limits).all())
+        return bool(self._limits.admit(self.costs.vector(self.selection(genome))))
 
     def shrunk(self, genome: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """With choices made cheapest, in random order, until it fits."""
+        """The genome with choices made cheapest, in random order, until it fits."""
         genome = genome.copy()
         for position in rng.permutation(len(genome)):
             if self.fits(genome):
@@ -67,16 +62,16 @@ class Region:
         return genome
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """Half the draws lean towards the cheapest network, or nearly all would have the average cost."""
+        """A random genome that fits. Half the draws lean to the cheapest, or nearly all would have the mean cost."""
         leaning = rng.random(len(self.lengths)) < rng.uniform(-1, 1)
         return self.shrunk(np.where(leaning, self.cheapest, rng.integers(self.lengths)), rng)
 
     def goals(self, selection: Selection, score: float) -> np.ndarray:
-        """To minimise."""
+        """The objectives to minimise: the negated score, and each limited cost."""
         return np.r_[-score, self.costs.vector(selection)[self.objectives]]
 
     def front(self, scores: dict[Selection, float]) -> list[Selection]:
-        """Those that no other beats in score and every limited cost, the best score first."""
+        """The Pareto front of score and the limited costs, with the best score first."""
         scored, goals = list(scores), np.stack([self.goals(*each) for each in scores.items()])
         best = NonDominatedSorting().do(goals, only_non_dominated_front=True)
         return sorted((scored[index] for index in best), key=lambda selection: -scores[selection])

@@ -4,16 +4,17 @@ from typing import Literal
 
 from pydantic import Field
 
-from archloom.storage import Value
+from archloom.run.request import MethodSettings
+from archloom.search.settings import SamplerName
 from archloom.training.settings import RecipeName
 
 MIXPATH_SPACES = ("mobile", "mobile-groups", "s1", "nb101", "macro")
-SamplerName = Literal["count", "bernoulli", "fair"]
 
 
-class MixPathSettings(Value):
+class MixPathSettings(MethodSettings):
     """None stands for a value that follows the space, the limits and the time."""
 
+    table = "mixpath"
     paths: int | None = Field(default=None, ge=1, le=4)
     norm: Literal["single", "count", "set"] = "count"
     sampler: SamplerName = "count"

@@ -1,10 +1,10 @@
 """The scale of a built-in space that suits the budget."""
 
 from archloom.errors import ArchloomError
-from archloom.methods.contract import Task
 from archloom.methods.mixpath.settings import MixPathSettings
-from archloom.methods.scaling import Scaler
 from archloom.networks.paths.architecture import MultiPath
+from archloom.search.context import SearchContext
+from archloom.search.scaling import Scaler
 
 # Largest size, width and depth, in order of cost.
 _MOBILE_LADDER = (
@@ -15,28 +15,30 @@ _MOBILE_LADDER = (
 _PAPER_SIZE = 32
 
 
-def ladder(space: str, task: Task, settings: MixPathSettings) -> list[MultiPath]:
-    """The papers' spaces have one scale, unless the settings give another width."""
+def ladder(space: str, context: SearchContext, settings: MixPathSettings) -> list[MultiPath]:
+    """The space's skeletons in order of cost. The papers' spaces have only one."""
     most = settings.paths or (4 if space == "nb101" else 2)
-    base = MultiPath.model_validate({"space": space, "most": most, "classes": task.images.classes, "size": _PAPER_SIZE})
+    base = MultiPath.model_validate(
+        {"space": space, "most": most, "classes": context.images.classes, "size": _PAPER_SIZE}
+    )
     if not space.startswith("mobile"):
         if settings.depth:
             raise ArchloomError(f"The space {space} has a fixed depth. Leave mixpath.depth out.")
-        return [base.replace(size=task.size or _PAPER_SIZE, width=settings.width or 1.0)]
-    largest = max(16, task.images.native_size)
-    rungs = (
+        return [base.replace(size=context.size or _PAPER_SIZE, width=settings.width or 1.0)]
+    largest = max(16, context.images.native_size)
+    skeletons = (
         base.replace(
-            size=task.size or min(size, largest), width=settings.width or float(width), depth=settings.depth or depth
+            size=context.size or min(size, largest), width=settings.width or float(width), depth=settings.depth or depth
         )
         for size, width, depth in _MOBILE_LADDER
     )
-    return list({rung.model_dump_json(): rung for rung in rungs}.values())
+    return list({skeleton.model_dump_json(): skeleton for skeleton in skeletons}.values())
 
 
-def fitted_skeleton(rungs: list[MultiPath], task: Task) -> MultiPath:
-    """The largest in which a typical sub-network fits, so that the limits leave something to choose."""
-    if len(rungs) == 1:
-        return rungs[0]
+def fitted_skeleton(skeletons: list[MultiPath], context: SearchContext) -> MultiPath:
+    """The largest skeleton in which a typical sub-network fits, so that the limits leave something to choose."""
+    if len(skeletons) == 1:
+        return skeletons[0]
     # The winner inherits the supernet's training, so it has the time of both.
-    seconds = task.search_seconds and task.search_seconds + (task.training_seconds or 0)
-    return Scaler(task.budget, task.scratch_work(seconds)).largest(rungs)
+    seconds = context.search_seconds and context.search_seconds + (context.training_seconds or 0)
+    return Scaler(context, context.scratch_work(seconds)).largest(skeletons)

@@ -3,54 +3,24 @@
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from archloom.errors import ArchloomError
 from archloom.methods.mixpath.settings import MixPathSettings
-from archloom.methods.own import OwnNetwork
-from archloom.networks.weights import is_whole, read_tensors
-from archloom.nn.choice import NormKey
-from archloom.runs.folder import RunFolder
-from archloom.storage import Document
-
-
-class SupernetRecord(Document):
-    """What is stored beside a supernet's weights."""
-
-    architecture: dict[str, Any]  # without decisions
-    norm: NormKey
-    paths: int | None = None
-    data_digest: str
-    layers_digest: str | None = None  # of a user's own space
-    images: int | None = None  # that the search saw; None stands for all
-    epochs: float
-    losses: list[float]
-
-    @classmethod
-    def of(cls, path: Path) -> "SupernetRecord":
-        run = path.parent
-        if not path.is_file() and RunFolder(run).weights.is_file():
-            raise ArchloomError(
-                f"To go on from the weights of {run}, use: archloom train {run} DATA --from {run} --out NEW. "
-                "`search --from` takes only a run of --method mixpath."
-            )
-        if not path.is_file():
-            raise ArchloomError(
-                f"{run} holds no supernet and no trained weights. "
-                "Give `search --from` a run of --method mixpath, or `train --from` any finished run."
-            )
-        return cls.parse(read_tensors(path)[1].get("supernet", ""), path)
+from archloom.networks.weights import is_whole
+from archloom.search.own import OwnNetwork
+from archloom.search.supernet_record import SupernetRecord
 
 
 @dataclass(frozen=True)
 class Storage:
-    path: Path | None  # where this run keeps its supernet
+    path: Path  # where this run keeps its supernet
     data_digest: str
     earlier: Path | None = None  # another run's
     former_digests: Callable[[], Container[str]] = set  # that the data had in 0.4.0, if that run's split is known
 
     def trained(self) -> Path | None:
-        return self.path if self.path and is_whole(self.path) else self.earlier
+        """The file of a supernet that is trained already, if there is one."""
+        return self.path if is_whole(self.path) else self.earlier
 
     def refuse_a_misfit(self, size: int | None, settings: MixPathSettings, space: str | OwnNetwork) -> None:
         if self.earlier is None or self.trained() != self.earlier:

@@ -1,1 +1,0 @@
-"""Language modelling with a recurrent cell: the second subject of a run, beside images."""
