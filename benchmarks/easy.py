@@ -1,4 +1,4 @@
-"""The settings that anyone can apply to a peer: channels-last, our allocator setting, and autocast where it wins."""
+"""The settings that anyone can apply to a peer: channels-last, our allocator setting, cuDNN's tuning, and autocast."""
 
 import os
 import time
@@ -18,6 +18,7 @@ from benchmarks import DEVICE_VARIABLE
 from benchmarks.comparison import finish
 
 DEVICE = choose_device(os.environ.get(DEVICE_VARIABLE, "cpu"))
+ON_A_GPU = DEVICE.type == "cuda"
 
 
 def autocast_wins(work: Callable[[bool], None]) -> bool:
@@ -38,6 +39,7 @@ def peer_settings(network: nn.Module, work: Callable[[bool], None], easy: bool) 
         yield partial(work, False)
         return
     network.to(memory_format=torch.channels_last)
+    torch.backends.cudnn.benchmark = True
     with keeping_freed_memory():
         yield partial(work, autocast_wins(work))
 

@@ -24,15 +24,14 @@ from archloom.networks.cells.published import published_network
 from archloom.nn.choice import Choices
 from archloom.storage import cache_folder
 from archloom.training.checkpoints import TrainingState
-from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import RECIPES
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import HEADING, compare_with_peer, ratios_of
-from benchmarks.easy import DEVICE, our_backend, peer_settings
+from benchmarks.easy import DEVICE, ON_A_GPU, our_backend, peer_settings
 from benchmarks.images import generated_images
 
 _BATCH, _SIZE, _WIDTH, _CLASSES = 64, 32, 16, 10
-_STEPS, _ROUNDS = 2, 7
+_STEPS, _ROUNDS = (8, 5) if ON_A_GPU else (2, 7)
 _CELLS = {"nb201": "|none~0|+|none~0|none~1|+|none~0|none~1|none~2|", "darts": "gdas-v1", "darts-frc": "gdas-f1"}
 _THEIR_NAMES = {"sep_conv": "dua_sepc", "dil_conv": "dil_sepc"}
 
@@ -97,21 +96,21 @@ def ours(space: str, data: Path) -> Iterator[Callable[[], None]]:
     network = skeleton.supernet()
     if space != "nb201":  # the authors' package has one normal cell fewer in each of the later stages
         del network.cells[7], network.cells[4]
-    choices, position = Choices(network), TrainingState(progress=0.1)
+    choices, state = Choices(network), TrainingState(progress=0.1)
     recipe = RECIPES[settings.search_recipe].replace(batch_size=_BATCH)
     trainer = Trainer(images, recipe, ("mirror", "shift"), backend=our_backend(images))
-    search = Search(choices, _SIZE, trainer, settings, lambda logits: forced_logits(position.step, logits.shape))
+    search = Search(choices, _SIZE, trainer, settings, lambda logits: forced_logits(state.step, logits.shape))
     if search.for_weights.batch_size < _BATCH:
         raise ArchloomError(f"{data} has too few images for batches of {_BATCH}.")
 
     def work() -> None:
         for _ in range(_STEPS):
-            search.advance(optimiser, position)
-            position.step += 1
+            search.advance(stepper, state)
+            state.step += 1
 
     with trainer.backend.running(network.train()):
-        optimiser = make_optimiser(network, recipe)
-        optimiser.set_learning_rate(0.1)
+        stepper = trainer.stepper(network)
+        stepper.set_learning_rate(0.1)
         yield work
 
 

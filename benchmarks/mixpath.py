@@ -23,15 +23,15 @@ from archloom.methods.mixpath.scorer import Scorer
 from archloom.methods.mixpath.supernet import Supernet
 from archloom.networks.paths.architecture import MultiPath
 from archloom.nn.choice import Selection
-from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import RECIPES
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import HEADING, compare_with_peer, ratios_of
-from benchmarks.easy import DEVICE, our_backend, peer_settings
+from benchmarks.easy import DEVICE, ON_A_GPU, our_backend, peer_settings
 from benchmarks.images import generated_images
 
 _S1 = MultiPath(space="s1", size=32, classes=10, most=2)
-_RECIPE, _ROUNDS = RECIPES["mixpath"], 3
+_RECIPE = RECIPES["mixpath"]
+_STEPS, _ROUNDS = (30, 5) if ON_A_GPU else (1, 3)
 _CALIBRATION, _HELD_OUT, _SCORING_SECONDS = 128, 256, 15
 
 
@@ -65,13 +65,14 @@ def peer(easy: bool) -> Iterator[Callable[[], None]]:
     labels = torch.randint(_S1.classes, (len(images),), device=DEVICE)
 
     def work(autocast: bool) -> None:
-        supernet.choices.select(sampler.one(np.random.default_rng([0, 2, next(steps)])))
-        optimiser.zero_grad()
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=autocast):
-            loss = F.cross_entropy(network(images), labels)
-        loss.backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 5)
-        optimiser.step()
+        for step in itertools.islice(steps, _STEPS):
+            supernet.choices.select(sampler.one(np.random.default_rng([0, 2, step])))
+            optimiser.zero_grad()
+            with torch.autocast(DEVICE.type, torch.bfloat16, enabled=autocast):
+                loss = F.cross_entropy(network(images), labels)
+            loss.backward()
+            nn.utils.clip_grad_norm_(network.parameters(), 5)
+            optimiser.step()
 
     with peer_settings(network, work, easy) as timed:
         steps = itertools.count()  # choosing the precision has used some
@@ -85,11 +86,12 @@ def ours(data: Path) -> Iterator[Callable[[], None]]:
     trainer = Trainer(images, _RECIPE, _RECIPE.augmentation, backend=our_backend(images))
 
     def work() -> None:
-        supernet.step(trainer, sampler, optimiser, next(steps))
+        for step in itertools.islice(steps, _STEPS):
+            supernet.step(trainer, sampler, stepper, step)
 
     with trainer.backend.running(supernet.network.train()):
-        optimiser = make_optimiser(supernet.network, _RECIPE)
-        optimiser.set_learning_rate(1)
+        stepper = trainer.stepper(supernet.network)
+        stepper.set_learning_rate(1)
         yield work
 
 
@@ -112,7 +114,7 @@ def scored_a_minute(skeleton: MultiPath, data: Path) -> float:
 def run(data: Path | None, only: str) -> dict[str, Any]:
     data, cases, rates = data or generated_images(1000, _S1.size, _S1.size), {}, {}
     if only in "s1 step":
-        print(f"A round is one step with m=2 at batch {_RECIPE.batch_size}.\n{HEADING}")
+        print(f"A round is {_STEPS} step(s) with m=2 at batch {_RECIPE.batch_size}.\n{HEADING}")
         workloads = {"plain": partial(peer, False), "easy": partial(peer, True), "ours": partial(ours, data)}
         cases["s1"] = compare_with_peer("s1", workloads, _ROUNDS)
     for skeleton in (_S1, _S1.replace(space="mobile", width=0.5)) if only in "scoring" else ():

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 import archloom
-from archloom.backends.choosing import choose_backend
+from archloom.backends.choosing import backend_on, choose_backend
 from archloom.data.dataset import read_dataset
 from archloom.data.images import ImageSet
 from archloom.data.resident import sampling_source
@@ -24,18 +24,19 @@ from archloom.pipeline.sweep import GATHER_BELOW
 from archloom.topology.generators import generate
 from archloom.topology.graph import Graph
 from archloom.training.groups import Group
-from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import RECIPES
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import HEADING, compare_with_peer, ratios_of
-from benchmarks.easy import DEVICE, peer_settings
+from benchmarks.easy import DEVICE, ON_A_GPU, peer_settings
 from benchmarks.images import generated_images
 from benchmarks.plain import train_epoch
 from benchmarks.store import results_folder
 from benchmarks.tables import read_table, required
 
-_RECIPE, _SIZE, _STEPS, _ROUNDS = RECIPES["relational"], 32, 6, 5
+_RECIPE, _SIZE, _STEPS, _ROUNDS = RECIPES["relational"], 32, 40 if ON_A_GPU else 6, 5
+_WORKERS = 4 if ON_A_GPU else 0  # the authors' number; with few cores, worker processes slow the peer down
 _DEGREES = (8.3, 10.6, 15.7, 28.2)  # the middles of the four quarters of the paper's 52 graphs
+_DEGREES *= backend_on(DEVICE).networks_in_a_group // len(_DEGREES)
 _STUDY_TIME = "30m"
 
 
@@ -65,7 +66,11 @@ class _InMemory:
 def peer(data: Path, easy: bool) -> Iterator[Callable[[], None]]:
     images = read_dataset(data).train
     networks = torch.nn.ModuleList(_networks(images.classes, gather_below=0)).to(DEVICE)
-    loader = DataLoader(_InMemory(images), _RECIPE.batch_size, shuffle=True)
+    loader = DataLoader(
+        _InMemory(images), _RECIPE.batch_size, shuffle=True, num_workers=_WORKERS, persistent_workers=_WORKERS > 0
+    )
+    if easy and ON_A_GPU:  # loading would be most of its time, so it is spared all
+        loader = [(pixels.to(DEVICE), labels.to(DEVICE)) for pixels, labels in loader]
     optimisers = [torch.optim.SGD(each.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True) for each in networks]
 
     def work(autocast: bool) -> None:
@@ -84,11 +89,11 @@ def ours(data: Path) -> Iterator[Callable[[], None]]:
 
     def work() -> None:
         for step in itertools.islice(steps, _STEPS):
-            group.step(optimiser, step)
+            group.step(stepper, step)
 
     with trainer.backend.running(group.networks.train()):
-        optimiser = make_optimiser(group.networks, _RECIPE)
-        optimiser.set_learning_rate(1)
+        stepper = trainer.stepper(group.networks)
+        stepper.set_learning_rate(1)
         yield work
 
 

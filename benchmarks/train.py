@@ -1,7 +1,6 @@
 """Images a second in training, loading included: ours, plain PyTorch, and plain PyTorch with the easy settings."""
 
 import itertools
-import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -13,19 +12,21 @@ from typing import Any
 
 import torch
 
+from archloom.cores import usable_cores
 from archloom.data.dataset import read_dataset
 from archloom.data.resident import sampling_source
-from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FINE_TUNING
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import ratio, ratios_of, show, sides
-from benchmarks.easy import DEVICE, our_backend, peer_settings
+from benchmarks.easy import DEVICE, ON_A_GPU, our_backend, peer_settings
 from benchmarks.images import generated_images
 from benchmarks.plain import NETWORKS, make_loader, make_network, train_epoch
 
 _BATCH_AND_STEPS = {32: (64, 4), 96: (64, 2), 224: (32, 1)}
-_ROUNDS = 5
-_WORKERS = (os.cpu_count() or 1) // 4  # with few cores, worker processes slow the peer down
+if ON_A_GPU:
+    _BATCH_AND_STEPS = dict.fromkeys(_BATCH_AND_STEPS, (64, 30))
+_ROUNDS, _IMAGES = 5, 2700 if ON_A_GPU else 600
+_WORKERS = usable_cores() - 4 if usable_cores() > 4 else 0  # with few cores, worker processes slow the peer down
 
 
 @dataclass(frozen=True)
@@ -66,19 +67,19 @@ def ours(case: Case) -> Iterator[Callable[[], dict[str, float]]]:
             before = time.perf_counter()
             batch = trainer.batch(step, case.size)
             loading += time.perf_counter() - before
-            trainer.step(network, optimiser, *batch)
+            trainer.step(network, stepper, *batch)
         return {"loading_share": loading / (time.perf_counter() - started)}
 
     with trainer.backend.running(network.train()):
-        optimiser = make_optimiser(network, recipe)
-        optimiser.set_learning_rate(0.1)
+        stepper = trainer.stepper(network)
+        stepper.set_learning_rate(0.1)
         sampling_source(images.store, images.rows, case.size, DEVICE)  # as after a first epoch
         yield work
 
 
 def against_compiled(data: Path | None) -> dict[str, Any]:
     """Start-up includes compiling, unless torch has it cached."""
-    case = Case(NETWORKS[0], 96, *_BATCH_AND_STEPS[96], data or generated_images(600, 96, 96))
+    case = Case(NETWORKS[0], 96, *_BATCH_AND_STEPS[96], data or generated_images(_IMAGES, 96, 96))
     with sides() as opened:
         timed = opened.compare({"compiled": partial(peer, case, True, True), "ours": partial(ours, case)}, _ROUNDS)
     speed_up, start = ratio(timed["compiled"], timed["ours"]), timed["compiled"]["start_seconds"]
@@ -95,7 +96,7 @@ def run(data: Path | None, only: str) -> dict[str, Any]:
         name = f"{network}@{size}"
         if only not in name:
             continue
-        case = Case(network, size, batch_size, steps, data or generated_images(600, size, size))
+        case = Case(network, size, batch_size, steps, data or generated_images(_IMAGES, size, size))
         workloads = {
             "plain": partial(peer, case, False),
             "easy": partial(peer, case, True),

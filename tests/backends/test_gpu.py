@@ -23,17 +23,13 @@ from archloom.runs.clock import Duration
 from archloom.topology.generators import generate
 from archloom.training import memory
 from archloom.training.distillation import Student, TeacherTargets
-from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FROM_SCRATCH
 from archloom.training.trainer import Trainer
+from tests.backends.replaying import gpu
 from tests.making import CPU, image_set, striped_images, write_text
 
 CUDA, META = torch.device("cuda"), torch.device("meta")
 STRIPES = image_set(striped_images(24))
-
-
-def gpu(test):
-    return pytest.mark.gpu(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")(test))
 
 
 def sampled(choices):
@@ -69,19 +65,15 @@ def stepping(name, device):
     student = Student.of(network, 32, TeacherTargets.of("", STRIPES.rows, torch.randn(len(STRIPES), 5), len(STRIPES)))
     trainer = Trainer(STRIPES, FROM_SCRATCH, FLIPS + CROPS, backend=backend_on(device))
     with trainer.backend.running(student.train()):
-
-        def further(step):
-            return lambda: student.loss(trainer.chosen(step).rows)
-
-        yield trainer, student, further
+        yield trainer, student, lambda at: (*trainer.batch(at, 32), *student.targets(trainer.chosen(at).rows, device))
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_step_neither_reads_from_the_device_nor_leaves_a_tensor_on_the_host(name):
     """Meta tensors have no values to read, and do not mix with the host's."""
-    with stepping(name, META) as (trainer, student, further):
+    with stepping(name, META) as (trainer, student, batch):
         for step in range(6):  # into the second epoch, which finds its images on the device
-            trainer.backpropagate(student, *trainer.batch(step, 32), further=further(step))
+            trainer.backpropagate(student, *batch(step))
     assert {each.grad.device for each in student.parameters() if each.grad is not None} == {META}
 
 
@@ -106,12 +98,12 @@ def test_batches_on_a_gpu_are_those_of_the_cpu(size):
 def test_a_step_on_a_gpu_never_waits_for_it(name, share, monkeypatch):
     monkeypatch.setattr(resident, "_SHARE_OF_A_GPU", share)
     resident._shelves.clear()
-    with stepping(name, CUDA) as (trainer, student, further), warnings.catch_warnings(action="ignore"):
-        optimiser = make_optimiser(student, FROM_SCRATCH)
-        losses = [trainer.step(student, optimiser, *trainer.batch(0, 32), further(0))]
+    with stepping(name, CUDA) as (trainer, student, batch), warnings.catch_warnings(action="ignore"):
+        stepper = trainer.stepper(student)
+        losses = [trainer.step(student, stepper, *batch(0))]
         torch.cuda.set_sync_debug_mode("error")
         try:
-            losses += [trainer.step(student, optimiser, *trainer.batch(at, 32), further(at)) for at in range(1, 7)]
+            losses += [trainer.step(student, stepper, *batch(at)) for at in range(1, 7)]
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert torch.stack(losses).isfinite().all()

@@ -4,10 +4,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from archloom.backends.cuda.recorder import Recorder
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -28,16 +31,25 @@ class Backend:
 
     def place(self, network: Network) -> Network:
         """Moves the network to the device, with channels last."""
-        # Module.to would ask this layout of a Conv3d's weights too, and fail.
-        return network._apply(
-            lambda t: t.to(self.device, memory_format=torch.channels_last) if t.dim() == 4 else t.to(self.device)
-        )
+
+        def placed(tensor: Tensor) -> Tensor:
+            # Module.to would ask this layout of a Conv3d's weights too, and fail.
+            layout = torch.channels_last if tensor.dim() == 4 else torch.preserve_format
+            moved = tensor.to(self.device, memory_format=layout)
+            # A 1×1 kernel is copied every time, but a recorded step counts on its address.
+            return tensor if (moved.device, moved.stride()) == (tensor.device, tensor.stride()) else moved
+
+        return network._apply(placed)
 
     @contextmanager
     def running(self, network: nn.Module) -> Iterator[None]:
         """Within the block, the network is on the device and uses its fast kernels."""
         self.place(network)
         yield
+
+    def recorder(self) -> "Recorder | None":
+        """What records a training's steps, on a device that can replay them."""
+        return None
 
     def autocast(self) -> torch.autocast:
         is_low = self.precision == torch.bfloat16

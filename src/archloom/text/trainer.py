@@ -18,7 +18,7 @@ from archloom.text.corpus import as_streams
 from archloom.text.network import LanguageNetwork
 from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.loop import Loop
-from archloom.training.optimiser import Optimiser
+from archloom.training.stepper import Stepper
 
 WINDOW = 35  # steps of backpropagation
 _SLOWNESS = 1e-3  # the weight of the squared change from one output to the next
@@ -123,7 +123,7 @@ class TextTrainer(Loop[Windows]):
             if loss <= losses.min() + 1e-6:
                 best.copy_(parameters_to_vector(network.parameters()).detach())
 
-        def advance(optimiser: Optimiser, position: TrainingState) -> Tensor:
+        def advance(optimiser: Stepper, position: TrainingState) -> Tensor:
             due = int(position.progress * _LOOKS)
             if self.epochs(position) >= _FEWEST_EPOCHS_TO_OVERFIT and losses[due].isinf():
                 look(due)

@@ -12,7 +12,6 @@ from archloom.cost.measure import count_network
 from archloom.data.batches import CROPS, FLIPS
 from archloom.data.images import ImageSet
 from archloom.storage import Value
-from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FINE_TUNING
 from archloom.training.trainer import Trainer
 
@@ -42,7 +41,7 @@ def measure_throughput(images: ImageSet, backend: Backend, may_round: bool = Fal
     """Times a few steps of a reference network. With `may_round`, the backend turns to bfloat16 if that is faster."""
     size = 64 if backend.device.type == "cpu" else 224
     network = timm.create_model(_REFERENCE, num_classes=images.classes)
-    work, optimiser = count_network(network, size).work, make_optimiser(network, FINE_TUNING)
+    work = count_network(network, size).work
     speeds = {}
     rounding = [replace(backend, precision=torch.bfloat16)] if may_round and backend.has_bfloat16() else []
     with backend.running(network.train()):
@@ -51,7 +50,7 @@ def measure_throughput(images: ImageSet, backend: Backend, may_round: bool = Fal
             pixels, labels = trainer.batch(0, size)
             repeats = -(-FINE_TUNING.batch_size // len(labels))  # a full batch even from very few images
             pixels, labels = torch.cat([pixels] * repeats), torch.cat([labels] * repeats)
-            seconds = each.time(partial(trainer.step, network, optimiser, pixels, labels), 4)
+            seconds = each.time(partial(trainer.step, network, trainer.stepper(network), pixels, labels), 4)
             name = f"training-{each.device.type}-{torch.get_num_threads()}-{str(each.precision).removeprefix('torch.')}"
             speeds[each] = settled(name, work * len(labels) / seconds, _NOISE)
     best = max(speeds, key=lambda each: speeds[each] * _UNDERSTATED.get(each.precision, 1))

@@ -1,14 +1,10 @@
-"""Runs an ordinary network on the fast CPU kernels for a while, and leaves no trace in it."""
+"""The layers that a CPU runs otherwise than PyTorch would."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
-from itertools import pairwise
-from typing import Any, TypeGuard
+from typing import Any
 
 import torch
-from timm.layers import BatchNormAct2d
 from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -20,42 +16,26 @@ from archloom.backends.cpu.kernels.norm import ACTIVATIONS, norm_activate, scale
 from archloom.backends.cpu.kernels.operators import supports
 from archloom.backends.cpu.kernels.pool import LARGEST_WINDOW, average_pool, max_pool
 from archloom.backends.cpu.kernels.simd import LANES
-from archloom.nn.layers import Normalise, Residual
+from archloom.backends.patching import Forwards, fused_forwards, patched, uses_kernels
+from archloom.nn.layers import Normalise
 from archloom.nn.masked import GatheredLinear
-
-Forward = Callable[[Tensor], Tensor]
 
 # Below this many pixels in a batch, setting up a oneDNN convolution takes longer than the matrix product.
 _MATRIX_PRODUCT_PIXELS = 4096
-_NO_ACTIVATION = nn.Identity()
 
 
-@contextmanager
-def accelerated(network: nn.Module) -> Iterator[None]:
+def accelerated(network: nn.Module) -> AbstractContextManager[None]:
     """Within the block, layers that have a fast kernel use it. Parameters, buffers and their names do not change."""
-    forwards = {layer: forward for layer, forward in _fast_forwards(network).items() if "forward" not in vars(layer)}
-    for layer, forward in forwards.items():
-        vars(layer)["forward"] = forward
-    try:
-        yield
-    finally:
-        for layer in forwards:
-            del vars(layer)["forward"]
+    convs = [layer for layer in network.modules() if type(layer) is nn.Conv2d and _is_pointwise(layer)]
+    safe: Forwards = {conv: partial(_pointwise, conv) for conv in convs if uses_kernels() or _is_narrow_stride(conv)}
+    return patched(safe | _fast_forwards(network) if uses_kernels() else safe)
 
 
-def _fast_forwards(network: nn.Module) -> dict[nn.Module, Forward]:
-    forwards: dict[nn.Module, Forward] = {}
+def _fast_forwards(network: nn.Module) -> Forwards:
+    forwards = fused_forwards(network, _norm, ACTIVATIONS, _depthwise)
     for layer in network.modules():
-        if _is_depthwise(layer):
-            forwards[layer] = partial(_depthwise, layer)
-        elif type(layer) is nn.Conv2d and _is_pointwise(layer):
-            forwards[layer] = partial(_pointwise, layer)
-        elif type(layer) is nn.BatchNorm2d:
-            forwards[layer] = partial(_norm, layer, _NO_ACTIVATION)
-        elif type(layer) is BatchNormAct2d and type(layer.act) in ACTIVATIONS and type(layer.drop) is nn.Identity:
-            forwards[layer] = partial(_norm, layer, layer.act)
-        elif type(layer) in (nn.AvgPool2d, nn.MaxPool2d):
-            forwards[layer] = partial(_pool if _is_plain_pool(layer) else _torch_pool, layer)
+        if type(layer) in (nn.AvgPool2d, nn.MaxPool2d) and _is_plain_pool(layer):
+            forwards[layer] = partial(_pool, layer)
         elif type(layer) is GatheredLinear:
             forwards[layer] = partial(_gathered, layer, blocks.walks(layer))
         elif type(layer) is nn.BatchNorm1d:
@@ -64,29 +44,12 @@ def _fast_forwards(network: nn.Module) -> dict[nn.Module, Forward]:
             forwards[layer] = partial(_squeeze_excite, layer)
         elif type(layer) is Normalise:
             forwards[layer] = partial(_normalise, layer)
-    fused = set()
-    for first, second in _neighbours(network):
-        if type(first) is nn.BatchNorm2d and type(second) in ACTIVATIONS:
-            forwards[first], forwards[second] = partial(_norm, first, second), _NO_ACTIVATION.forward
-            fused.add(second)
-        elif type(first) is nn.ReLU and first not in fused and not first.inplace and _is_depthwise(second):
-            forwards[first], forwards[second] = _NO_ACTIVATION.forward, partial(_depthwise, second, rectify=True)
     return forwards
 
 
-def _neighbours(network: nn.Module) -> Iterator[tuple[nn.Module, nn.Module]]:
-    """Layers that follow each other in a plain chain and are used nowhere else."""
-    uses = Counter(layer for _, layer in network.named_modules(remove_duplicate=False))
-    for chain in uses:
-        if isinstance(chain, nn.Sequential) and type(chain).forward in (nn.Sequential.forward, Residual.forward):
-            yield from (pair for pair in pairwise(chain) if uses[pair[0]] == uses[pair[1]] == 1)
-
-
-def _is_depthwise(conv: nn.Module) -> TypeGuard[nn.Conv2d]:
-    if type(conv) is not nn.Conv2d or isinstance(conv.padding, str):
-        return False
-    square = all(pair[0] == pair[1] for pair in (conv.kernel_size, conv.stride, conv.padding, conv.dilation))
-    return conv.groups == conv.in_channels == conv.out_channels and conv.padding_mode == "zeros" and square
+def _is_narrow_stride(conv: nn.Conv2d) -> bool:
+    """With a stride and so few channels, oneDNN's weight gradient of a 1×1 convolution writes past its workspace."""
+    return conv.stride != (1, 1) and conv.in_channels < LANES
 
 
 def _is_pointwise(conv: nn.Conv2d) -> bool:
@@ -103,16 +66,9 @@ def _is_plain_pool(pool: Any) -> bool:
 
 def _pool(pool: Any, maps: Tensor) -> Tensor:
     if not supports(maps):
-        return _torch_pool(pool, maps)
+        return type(pool).forward(pool, maps)
     geometry = (pool.kernel_size, pool.stride, pool.padding)
     return average_pool(maps, *geometry) if isinstance(pool, nn.AvgPool2d) else max_pool(maps, *geometry)[0]
-
-
-def _torch_pool(pool: Any, maps: Tensor) -> Tensor:
-    if maps.is_cpu or maps.dim() != 4 or isinstance(pool, nn.MaxPool2d) or pool.padding in (0, (0, 0)):
-        return type(pool).forward(pool, maps)
-    # Until mid-2026, CUDA's gradient of a padded average ignored the padding when channels were last.
-    return nn.AvgPool2d.forward(pool, maps.contiguous()).contiguous(memory_format=torch.channels_last)
 
 
 def _depthwise(conv: nn.Conv2d, maps: Tensor, rectify: bool = False) -> Tensor:
@@ -123,11 +79,10 @@ def _depthwise(conv: nn.Conv2d, maps: Tensor, rectify: bool = False) -> Tensor:
 
 
 def _pointwise(conv: nn.Conv2d, maps: Tensor) -> Tensor:
-    if conv.stride != (1, 1):
-        if conv.in_channels >= LANES:
-            return nn.Conv2d.forward(conv, maps)
-        # With a stride and so few channels, oneDNN's weight gradient writes past its workspace.
+    if _is_narrow_stride(conv):
         maps = maps[..., :: conv.stride[0], :: conv.stride[1]]
+    elif conv.stride != (1, 1):
+        return nn.Conv2d.forward(conv, maps)
     if not supports(maps) or maps.numel() > _MATRIX_PRODUCT_PIXELS * conv.in_channels:
         return F.conv2d(maps, conv.weight, conv.bias)
     return F.linear(maps.permute(0, 2, 3, 1), conv.weight.flatten(1), conv.bias).permute(0, 3, 1, 2)

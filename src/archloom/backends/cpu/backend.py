@@ -12,6 +12,7 @@ from torch import nn
 
 from archloom.backends.backend import Backend
 from archloom.backends.cpu.acceleration import accelerated
+from archloom.backends.patching import uses_kernels
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's numbers for mallopt
 _allocator_users = 0
@@ -69,7 +70,7 @@ class CpuBackend(Backend):
 
     @contextmanager
     def running(self, network: nn.Module) -> Iterator[None]:
-        products = _products_in_onednn() if _onednn_is_faster_and_exact() else nullcontext()
+        products = _products_in_onednn() if uses_kernels() and _onednn_is_faster_and_exact() else nullcontext()
         with keeping_freed_memory(), products, accelerated(self.place(network)):
             yield
 

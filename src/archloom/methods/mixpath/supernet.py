@@ -1,5 +1,6 @@
 """A supernet with its shadow norms: training it, and keeping it for later searches."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from archloom.networks.weights import load_weights, write_tensors
 from archloom.nn.choice import Choices, NormKey
 from archloom.runs.clock import Duration
 from archloom.training.checkpoints import Checkpoint, TrainingState
-from archloom.training.optimiser import Optimiser
+from archloom.training.stepper import Stepper
 from archloom.training.trainer import Trainer
 
 
@@ -37,19 +38,20 @@ class Supernet:
     def train(
         self, trainer: Trainer, sampler: Sampler, duration: Duration, checkpoint: Checkpoint | None
     ) -> TrainingState:
-        def advance(optimiser: Optimiser, state: TrainingState) -> Tensor:
-            return self.step(trainer, sampler, optimiser, state.step)
+        def advance(stepper: Stepper, state: TrainingState) -> Tensor:
+            return self.step(trainer, sampler, stepper, state.step)
 
         return trainer.fit(self.network, advance, duration, checkpoint, "Training the supernet")
 
-    def step(self, trainer: Trainer, sampler: Sampler, optimiser: Optimiser, step: int) -> Tensor:
+    def step(self, trainer: Trainer, sampler: Sampler, stepper: Stepper, step: int) -> Tensor:
         """The gradients of the sampled networks are averaged into one update."""
         batch, losses = trainer.batch(step, self.size), []
         selections = sampler.draw(np.random.default_rng([trainer.seed, 2, step]))
+        backpropagate = partial(trainer.backpropagate, self.network, share=1 / len(selections))
         for selection in selections:
             self.choices.select(selection)
-            losses.append(trainer.backpropagate(self.network, *batch, share=1 / len(selections)))
-        trainer.update(optimiser)
+            losses.append(stepper.run("backpropagate", backpropagate, *batch))
+        stepper.update()
         return torch.stack(losses).mean()
 
     def save(self, path: Path, record: SupernetRecord) -> None:

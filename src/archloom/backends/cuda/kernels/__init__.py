@@ -1,0 +1,1 @@
+"""Triton kernels for the layers that cuDNN and PyTorch run slowly with channels last."""
