@@ -20,6 +20,13 @@ class Backend:
     device: torch.device
     precision: torch.dtype = torch.float32
     networks_in_a_group: ClassVar[int] = 4  # how many small networks to train side by side
+    evaluation_batch: ClassVar[int] = 64
+    reference_sizes: ClassVar[tuple[int, ...]] = (64,)  # of images, at which to time training
+
+    @property
+    def name(self) -> str:
+        """What tells it from others of another speed on the same machine."""
+        return f"{self.device.type}-{torch.get_num_threads()}"
 
     @property
     def exact(self) -> Self:

@@ -1,6 +1,7 @@
 """Which device this process works on, and in which precision."""
 
 from dataclasses import replace
+from functools import cache
 
 import torch
 
@@ -8,14 +9,26 @@ from archloom.backends.backend import Backend
 from archloom.backends.cpu.backend import CpuBackend
 from archloom.backends.cuda.backend import CudaBackend
 from archloom.errors import ArchloomError
+from archloom.progress import say
 
+_say_once = cache(say)
 _BACKENDS = {"cpu": CpuBackend, "cuda": CudaBackend}
 
 
 def choose_device(name: str) -> torch.device:
-    if name == "cuda" and not torch.cuda.is_available():
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
         raise ArchloomError("--device cuda was asked for, but PyTorch finds no GPU. Use --device cpu or auto.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:  # this build of PyTorch has no kernels for it, or another process holds it
+        cause = f"PyTorch cannot use the GPU ({str(error).splitlines()[0]})"
+        if name == "cuda":
+            raise ArchloomError(f"{cause}. Free it, install a PyTorch that suits it, or use --device cpu.") from error
+        _say_once(f"{cause}, so the CPU is used.")
+        return torch.device("cpu")
+    return torch.device("cuda")
 
 
 def backend_on(device: torch.device, precision: torch.dtype = torch.float32) -> Backend:

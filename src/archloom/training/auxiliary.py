@@ -24,7 +24,7 @@ class WithAuxiliaryHead(nn.Module):
         self.head.extend([nn.ReLU(), pool])
         for inputs, outputs, kernel in ((channels, 128, 1), (128, 768, _POOLED_SIDE)):
             self.head.extend([nn.Conv2d(inputs, outputs, kernel, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()])
-        self.head.extend([nn.Flatten(), nn.Linear(outputs, classes)])
+        self.head.extend([nn.Flatten(), nn.Linear(outputs, classes)]).to(example.device)
 
     def _run(self, images: Tensor) -> tuple[Tensor, Tensor]:
         seen: list[Tensor] = []

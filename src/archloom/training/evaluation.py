@@ -18,7 +18,6 @@ from archloom.nn.layers import BatchNorm, batch_norms, last_to_run
 from archloom.runs.result import HeldOut
 from archloom.scores.ridge import best_sharpness
 
-_BATCH = 64
 CALIBRATION_IMAGES, _ADAPTING_IMAGES = 512, 256
 
 
@@ -33,7 +32,10 @@ def run_over(
     """The outputs, in whatever mode the network is in. The augmentations named in `always` apply to every image."""
     rng = np.random.default_rng(0)
     with backend.running(network), backend.autocast():
-        batches = (make_batch(batch, size, always, rng, 1, backend.device) for batch in in_batches(images, _BATCH))
+        batches = (
+            make_batch(batch, size, always, rng, 1, backend.device)
+            for batch in in_batches(images, backend.evaluation_batch)
+        )
         return torch.cat([network(batch) for batch in batches]).cpu()
 
 

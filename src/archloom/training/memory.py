@@ -13,6 +13,8 @@ from archloom.progress import say
 
 _SHARE_FOR_ACTIVATIONS = 0.5  # the rest is for resident images, gradients and workspace
 _COPIES_OF_A_WEIGHT = 4  # with its gradient and the optimiser's two moments
+# Only torch's GPU allocator has an exception for it. These are the words of POSIX, Windows, CUDA, and cuBLAS or cuDNN.
+_NO_MEMORY = ("allocate memory", "not enough memory", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
 
 
 class MemoryExhaustedError(TrainingError):
@@ -66,8 +68,7 @@ def reporting_exhausted_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        # On a CPU, torch has no exception of its own for it.
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(each in str(error) for each in _NO_MEMORY):
             raise MemoryExhaustedError(
                 "Training ran out of memory. Free some, or lower the limits or --size."
             ) from error

@@ -1,10 +1,13 @@
 """How fast this machine trains, and in which precision."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Self
 
 import timm
 import torch
+from torch import nn
 
 from archloom.backends.backend import Backend
 from archloom.cost.machine import settled
@@ -16,7 +19,8 @@ from archloom.training.recipes import FINE_TUNING
 from archloom.training.trainer import Trainer
 
 _REFERENCE = "mobilenetv3_small_100"
-_FORWARD_SHARE, _NOISE = 0.4, 0.15
+_FORWARD_SHARE, _NOISE, _REPEATS = 0.4, 0.15, 4
+_MOST_FIXED = 0.75  # of a step's time; noise could otherwise make work look free
 _UNDERSTATED = {torch.bfloat16: 1.3}  # it gains so much more in most networks than in the small reference
 
 
@@ -26,6 +30,13 @@ class Throughput(Value):
     work_per_second: float  # in the units of `Counts.work`
     fixed_seconds_an_image: float = 0
 
+    @classmethod
+    def through(cls, works: Sequence[float], seconds: Sequence[float]) -> Self:
+        """The line through the first and the last of these timings of an image; or through zero, if there is one."""
+        slope = (seconds[-1] - seconds[0]) / (works[-1] - works[0]) if len(works) > 1 else seconds[0] / works[0]
+        fixed = min(max(0, seconds[-1] - slope * works[-1]), _MOST_FIXED * seconds[-1])
+        return cls(work_per_second=works[-1] / (seconds[-1] - fixed), fixed_seconds_an_image=fixed)
+
     def training_seconds(self, work: float, images: float) -> float:
         return (self.fixed_seconds_an_image + work / self.work_per_second) * images
 
@@ -34,24 +45,30 @@ class Throughput(Value):
 
     def affordable_work(self, seconds: float, images: float) -> float:
         """The most work an image with which so many images are trained on in that time."""
-        return max(seconds / images - self.fixed_seconds_an_image, seconds / images / 4) * self.work_per_second
+        return (
+            seconds / images - min(self.fixed_seconds_an_image, _MOST_FIXED * seconds / images)
+        ) * self.work_per_second
 
 
 def measure_throughput(images: ImageSet, backend: Backend, may_round: bool = False) -> tuple[Backend, Throughput]:
     """Times a few steps of a reference network. With `may_round`, the backend turns to bfloat16 if that is faster."""
-    size = 64 if backend.device.type == "cpu" else 224
     network = timm.create_model(_REFERENCE, num_classes=images.classes)
-    work = count_network(network, size).work
-    speeds = {}
+    works = [count_network(network, size).work for size in backend.reference_sizes]
     rounding = [replace(backend, precision=torch.bfloat16)] if may_round and backend.has_bfloat16() else []
+    times = {
+        each: [_seconds_an_image(network, images, size, each) for size in backend.reference_sizes]
+        for each in dict.fromkeys([backend, *rounding])
+    }
+    best = min(times, key=lambda each: times[each][-1] / _UNDERSTATED.get(each.precision, 1))
+    return best, Throughput.through(works, times[best])
+
+
+def _seconds_an_image(network: nn.Module, images: ImageSet, size: int, backend: Backend) -> float:
+    trainer = Trainer(images, FINE_TUNING, FLIPS + CROPS, backend=backend)
+    pixels, labels = trainer.batch(0, size)
+    repeats = -(-FINE_TUNING.batch_size // len(labels))  # a full batch even from very few images
+    pixels, labels = torch.cat([pixels] * repeats), torch.cat([labels] * repeats)
     with backend.running(network.train()):
-        for each in dict.fromkeys([backend, *rounding]):
-            trainer = Trainer(images, FINE_TUNING, FLIPS + CROPS, backend=each)
-            pixels, labels = trainer.batch(0, size)
-            repeats = -(-FINE_TUNING.batch_size // len(labels))  # a full batch even from very few images
-            pixels, labels = torch.cat([pixels] * repeats), torch.cat([labels] * repeats)
-            seconds = each.time(partial(trainer.step, network, trainer.stepper(network), pixels, labels), 4)
-            name = f"training-{each.device.type}-{torch.get_num_threads()}-{str(each.precision).removeprefix('torch.')}"
-            speeds[each] = settled(name, work * len(labels) / seconds, _NOISE)
-    best = max(speeds, key=lambda each: speeds[each] * _UNDERSTATED.get(each.precision, 1))
-    return best, Throughput(work_per_second=speeds[best])
+        seconds = backend.time(partial(trainer.step, network, trainer.stepper(network), pixels, labels), _REPEATS)
+    name = f"training-{backend.name}-{str(backend.precision).removeprefix('torch.')}-{size}"
+    return settled(name, seconds / len(labels), _NOISE)

@@ -1,5 +1,6 @@
 """The backend for an NVIDIA GPU."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,12 @@ from archloom.backends.patching import patched, uses_kernels
 @dataclass(frozen=True)
 class CudaBackend(Backend):
     networks_in_a_group = 16
+    evaluation_batch = 256
+    reference_sizes = (64, 224)
+
+    @property
+    def name(self) -> str:
+        return "-".join(re.findall(r"\w+", torch.cuda.get_device_name(self.device)))
 
     def has_bfloat16(self) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)

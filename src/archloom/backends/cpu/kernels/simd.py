@@ -6,12 +6,16 @@ LLVM maps it to whatever the CPU has: one AVX-512 register, two of AVX2 or four 
 
 import operator
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic, models, overload, register_model
+
+from archloom.storage import digest
 
 LANES = 16
 FLOAT32 = np.float32(0)
@@ -22,8 +26,16 @@ _WORDS = ir.VectorType(ir.IntType(32), LANES)
 _HALVES = ir.VectorType(ir.IntType(16), LANES)
 
 inlined = njit(forceinline=True, error_model="numpy")
-compiled = njit(cache=True, nogil=True, error_model="numpy")
-threaded = njit(cache=True, nogil=True, error_model="numpy", parallel=True)
+_SOURCES = digest(b"".join(each.read_bytes() for each in sorted(Path(__file__).parent.glob("*.py"))))[:8]
+
+
+def compiled(function: Callable[..., Any], parallel: bool = False) -> Any:
+    """numba's cache goes by the name and watches one file, but a kernel inlines code from others."""
+    function.__qualname__ += f"_{_SOURCES}"
+    return njit(cache=True, nogil=True, error_model="numpy", parallel=parallel)(function)
+
+
+threaded = partial(compiled, parallel=True)
 
 
 class Vector(types.Type):
