@@ -66,7 +66,7 @@ class RelationalSearch(Method):
         def network(scale: float) -> Relational:
             suited = 32 if self._space == "mlp" else min(224, max(32, 32 * round(4 * scale)))
             pixels = size or max(16, min(context.images.native_size, suited))
-            shape = {"space": self._space, "size": pixels, "scale": round(scale, 5), "classes": context.images.classes}
+            shape = {"space": self._space, "size": pixels, "scale": width or round(scale, 5), "classes": context.images.classes}
             return Relational.model_validate({"graph": graph.code, "gather_below": self._gather_below(scale), **shape})
 
         ladder = [network(scale) for scale in ([width] if width else _SCALES)]
