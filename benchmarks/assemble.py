@@ -14,18 +14,20 @@ import numpy as np
 from scipy.stats import kendalltau
 
 from archloom import ArchloomError, Budget
+from archloom.arguments import make_request
 from archloom.backends.cpu.backend import keeping_freed_memory
 from archloom.data.batches import make_batch
 from archloom.exports.onnx import export_classifier
 from archloom.inference.predictor import Predictor
 from archloom.methods.assemble.method import BlockAssembly
-from archloom.methods.assemble.space import Route
-from archloom.pipeline.plan import Plan
-from archloom.pipeline.reading import read_data
-from archloom.pipeline.request import make_request
-from archloom.pipeline.setup import set_up
-from archloom.runs.clock import Clock, Duration
+from archloom.run.run import Run
+from archloom.runs.clock import Duration
+from archloom.runs.folder import RunFolder
 from archloom.runs.result import Result
+from archloom.searching.routes import Route
+from archloom.stages.lineup import set_up
+from archloom.tasks.classification.learner import Classifier
+from archloom.tasks.classification.task import Classification
 from archloom.training.recipes import FINE_TUNING
 from archloom.training.trainer import Trainer
 from benchmarks import assembly_rivals as rivals
@@ -60,16 +62,16 @@ def whole_run(data: Path, folder: Path, name: str) -> dict[str, Any]:
 class Bench:
     """The space, images and score of a whole run, open to experiments."""
 
-    def __init__(self, data: Path) -> None:
-        plan = Plan(make_request(Budget(latency=_LATENCY, time=_TIME), None, {"method": "assemble"}), Clock())
-        self.setup = set_up(read_data(data, plan), plan)
-        self.method: BlockAssembly = self.setup.methods["assemble"]
+    def __init__(self, data: Path, folder: Path) -> None:
+        run = Run(make_request(Budget(latency=_LATENCY, time=_TIME), None, {"method": "assemble"}), RunFolder(folder))
+        self.learner, _ = set_up(Classifier, Classification(data, run).dataset, run)
+        self.method: BlockAssembly = self.learner.methods["assemble"]
 
     def fine_tuned(self, route: Route) -> dict[str, Any]:
-        dataset, architecture = self.setup.dataset, self.method.describe(route)
+        dataset, architecture = self.learner.dataset, self.method.describe(route)
         (score,) = self.method.scorer.scores([route])
         network = self.method.initialise(architecture)
-        trainer = Trainer(dataset.train, FINE_TUNING, ("mirror", "shift"), backend=self.setup.task.backend)
+        trainer = Trainer(dataset.train, FINE_TUNING, ("mirror", "shift"), backend=self.learner.context.backend)
         trainer.train(network, route.size, Duration(_FINE_TUNING_IMAGES / len(dataset.train)))
         model = export_classifier(network, dataset.summary.classes, make_batch(dataset.validation[:8], route.size))
         paths, truths = zip(*dataset.test_files, strict=True)
@@ -112,7 +114,7 @@ def _runs(data: Path, folder: Path) -> dict[str, Any]:
 
 def _strategies(data: Path, folder: Path) -> dict[str, Any]:
     print(f"First choice after {_SEARCH_SECONDS} s, mean of {_SEEDS} seeds: score, test accuracy, number scored")
-    bench, rows = Bench(data), {}
+    bench, rows = Bench(data, folder), {}
     for strategy in _STRATEGIES:
         name = strategy.__name__
         rows[name] = [kept(folder, f"{name}-{seed}", partial(bench.search, strategy, seed)) for seed in range(_SEEDS)]
@@ -124,7 +126,7 @@ def _strategies(data: Path, folder: Path) -> dict[str, Any]:
 
 
 def _ranking(data: Path, folder: Path) -> dict[str, Any]:
-    bench = Bench(data)
+    bench = Bench(data, folder)
     rows = [
         kept(folder, f"ranked-{n}", partial(bench.fine_tuned, route)) for n, route in enumerate(bench.random_routes)
     ]

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from archloom.data.batches import make_batch
 from archloom.methods.assemble.method import BlockAssembly
 from archloom.methods.assemble.search import Search
-from archloom.methods.assemble.space import Route, Space
+from archloom.methods.assemble.space import Space
 from archloom.nn.layers import batch_norms
+from archloom.searching.routes import Route
 
 _NASWOT_BATCHES, _NASWOT_BATCH_SIZE = 5, 32
 _PATIENCE = 20

@@ -16,17 +16,21 @@ from archloom import Budget
 from archloom.backends.cpu.backend import CPU
 from archloom.data.batches import make_batch
 from archloom.data.dataset import Dataset, read_dataset
-from archloom.methods.contract import Task
 from archloom.methods.mixpath.diagnosis import norm_ratios, path_features
 from archloom.methods.mixpath.evolution import nsga2, random_search
 from archloom.methods.mixpath.method import MixPath
 from archloom.methods.mixpath.sampling import Sampler
 from archloom.methods.mixpath.scorer import Score, Scorer
 from archloom.methods.mixpath.settings import MixPathSettings
-from archloom.methods.mixpath.storage import Storage, SupernetRecord
 from archloom.networks.paths.blocks import SLOT_OPERATIONS
 from archloom.nn.choice import Selection
-from archloom.runs.clock import Clock, Duration
+from archloom.run.request import Request
+from archloom.run.run import Run
+from archloom.run.stage import Deadline
+from archloom.runs.clock import Duration
+from archloom.runs.folder import RunFolder
+from archloom.searching.context import SearchContext
+from archloom.searching.supernet_record import SupernetRecord
 from archloom.training.evaluation import validate
 from archloom.training.recipes import FROM_SCRATCH
 from archloom.training.throughput import Throughput
@@ -50,16 +54,16 @@ class Study:
 
     def trained(self, space: str, norm: str, seed: int) -> MixPath:
         size, width, epochs = _SCALES[space]
-        task = Task(self.dataset.train, Budget(), size, seed, CPU, Throughput(work_per_second=1), Clock(), None, None)
         settings = MixPathSettings.model_validate({"norm": norm, "width": width, "search_epochs": epochs})
-        path = self.supernet_path(space, norm, seed)
-        method = MixPath(task, settings, space, Storage(path, self.dataset.digest))
-        if not path.exists():
-            method.supernet.save(path, method.train_supernet())
+        run = Run(Request(budget=Budget(), size=size, seed=seed, tables=[settings]), self.run_folder(space, norm, seed))
+        method = MixPath(SearchContext(run, self.dataset.train, CPU, Throughput(work_per_second=1)), space)
+        if not run.folder.supernet.exists():
+            run.folder.path.mkdir(exist_ok=True)
+            method.supernet.save(run.folder.supernet, method.train_supernet(Deadline()))
         return method
 
-    def supernet_path(self, space: str, norm: str, seed: int) -> Path:
-        return self.folder / f"{space}-{norm}-{seed}.safetensors"
+    def run_folder(self, space: str, norm: str, seed: int) -> RunFolder:
+        return RunFolder(self.folder / f"{space}-{norm}-{seed}")
 
     def nb101(self, norm: str, seed: int) -> Figures:
         method, rows = self.trained("nb101", norm, seed), read_table(self.tables, "nb101_mixpath.csv.gz")
@@ -93,7 +97,7 @@ class Study:
         selections = sorted(Sampler("count", supernet.sets).one(rng) for _ in range(_RANDOM_NETWORKS))
         features = path_features(supernet, selections[0], make_batch(method.held_out[:64], supernet.size))
         one, two = ([size for label, size in features["norms"].items() if ("+" in label) == both] for both in (0, 1))
-        losses = SupernetRecord.of(self.supernet_path("s1", norm, seed)).losses
+        losses = SupernetRecord.of(self.run_folder("s1", norm, seed).supernet).losses
         figures = {
             **{f"ratio of {name}": statistics.median(each) for name, each in norm_ratios(supernet).items() if each},
             "feature size, two paths over one": statistics.mean(two) / statistics.mean(one),

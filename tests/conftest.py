@@ -1,10 +1,17 @@
 import os
+import signal
+from types import SimpleNamespace
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # threads that wait for each other are slow on cores that the workers share
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
 import torch
 from hypothesis import settings
 
 import archloom
+from archloom.inference import session
+from archloom.training.throughput import Throughput
 from tests.making import save_donor, striped_images, write_folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -19,6 +26,50 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _brisk(monkeypatch):
+    """A run within a test has a set training speed, times its files briefly and draws no report.
+
+    The runs that fixtures share between tests, and those in other processes, do all three in full.
+    """
+    time_calls, throughput = session.time_calls, Throughput(work_per_second=1e10)
+    monkeypatch.setattr("archloom.stages.lineup.measure_throughput", lambda _, backend, __: (backend, throughput))
+    monkeypatch.setattr(session, "time_calls", lambda opened, seconds: time_calls(opened, 0))
+    monkeypatch.setattr("archloom.tasks.classification.learner.write_report", lambda *_: None)
+    monkeypatch.setattr("archloom.tasks.language.learner.write_report", lambda *_: None)
+
+
+@pytest.fixture
+def now(monkeypatch):
+    """The time that every clock reads, which moves only when the test moves it."""
+    time = SimpleNamespace(seconds=0.0, monotonic=lambda: time.seconds)
+    monkeypatch.setattr("archloom.runs.clock.time", time)
+    return time
+
+
+@pytest.fixture
+def usual_signals():
+    """Python's own handlers, as a test runner may have been started with a signal ignored or blocked."""
+    usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    earlier = {number: signal.signal(number, handler) for number, handler in usual.items()}
+    blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, usual)
+    yield
+    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    assert {number: signal.signal(number, handler) for number, handler in earlier.items()} == usual
+
+
+@pytest.fixture
+def policy(tmp_path_factory):
+    """Gives the option by which a run has these changes to its policy, each a line of TOML."""
+
+    def changed(*lines):
+        path = tmp_path_factory.mktemp("policy") / "settings.toml"
+        path.write_text("\n".join(["[policy]", *lines]))
+        return {"config": path}
+
+    return changed
 
 
 @pytest.fixture(scope="session")

@@ -1,21 +1,29 @@
-"""Images and donors that the tests make for themselves."""
+"""Images, donors and faults that the tests make for themselves."""
 
+import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import networkx
 import numpy as np
 import timm
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 from archloom import Budget
 from archloom.backends.cpu.backend import CPU
 from archloom.data.images import ImageSet
 from archloom.data.store import PixelStore
-from archloom.methods.contract import Task
-from archloom.runs.clock import Clock
+from archloom.run.request import Request
+from archloom.run.run import Run
+from archloom.runs.folder import RunFolder
+from archloom.searching.context import SearchContext
 from archloom.topology.graph import Graph
+from archloom.training.checkpoints import Checkpoint
+from archloom.training.optimiser import Optimiser
 from archloom.training.throughput import Throughput
 
 
@@ -69,9 +77,11 @@ def image_set(images_by_class):
     return ImageSet(PixelStore.of(pixels), np.arange(len(pixels)), labels, len(images_by_class))
 
 
-def task_for(images, budget=None, size=None):
-    """For a search that is sized by work."""
-    return Task(images, budget or Budget(), size, 0, CPU, Throughput(work_per_second=1e10), Clock(), None, None)
+def context_for(images, *tables, budget=None, **options):
+    """The context of a search that is sized by epochs, with these tables of settings."""
+    with tempfile.TemporaryDirectory() as nowhere:
+        run = Run(Request(budget=budget or Budget(), tables=tables, **options), RunFolder(Path(nowhere)))
+    return SearchContext(run, images, CPU, Throughput(work_per_second=1e10))
 
 
 def untrained(name):
@@ -110,3 +120,71 @@ def write_text(path, lines=1500, seed=0):
     rng = np.random.default_rng(seed)
     path.write_text("".join(f"s{who} v{rng.integers(4)} o{who}\n" for who in rng.integers(8, size=lines)))
     return path
+
+
+def weights(run):
+    return load_file(run / "model.safetensors")
+
+
+def tear(file):
+    file.write_bytes(file.read_bytes()[:-40])
+
+
+def failing_at(monkeypatch, owner, name, call, error):
+    """Makes that one call of a function raise. Returns the list that collects the arguments of every call."""
+    original, calls = getattr(owner, name), []
+
+    def sometimes(*arguments, **options):
+        if calls.append(arguments) or len(calls) == call:
+            raise error
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, sometimes)
+    return calls
+
+
+def signal_at_step(monkeypatch, number, step):
+    """Sends this process a signal in that step of its trainings."""
+    original, steps = Optimiser.set_learning_rate, []
+
+    def set_learning_rate(*arguments):
+        if steps.append(None) or len(steps) == step:
+            assert signal.getsignal(number) is not signal.SIG_DFL  # which would end the tests
+            signal.raise_signal(number)
+        original(*arguments)
+
+    monkeypatch.setattr(Optimiser, "set_learning_rate", set_learning_rate)
+
+
+class Crash(BaseException):
+    """Nothing in archloom handles it, so it leaves the files as a kill would."""
+
+
+def crash_repeatedly(monkeypatch, command):
+    """Repeats a command until it ends. It crashes once before each kind of file is put in place.
+
+    A checkpoint is saved in every step, and the crash comes with its second. Returns those kinds, and the outcome.
+    """
+    writes_left = {f"checkpoint-{name}": 2 for name in ("search", "heat", "teacher", "final", "group")}
+    writes_left |= dict.fromkeys(("supernet", "weights-heat", "weights-final", "model.onnx", "result.json"), 1)
+    replace, crashes = Path.replace, []
+
+    def kind_of(path):
+        return next((kind for kind, left in writes_left.items() if left and path.name.startswith(kind)), None)
+
+    def replace_or_crash(draft, target):
+        if kind := kind_of(target):
+            writes_left[kind] -= 1
+            if not writes_left[kind]:
+                crashes.append(kind)
+                raise Crash
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", replace_or_crash)
+    interval = property(lambda checkpoint: 0 if kind_of(checkpoint.path) else 30, lambda *_: None)
+    monkeypatch.setattr(Checkpoint, "interval_seconds", interval)
+    while True:
+        try:
+            return crashes, command()
+        except Crash:
+            continue

@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 
 from archloom.cli.app import app
 from archloom.methods.assemble import zoo as zoo_module
-from archloom.pipeline import plan, teacher
+from archloom.run import plan
+from archloom.stages import teachers
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -23,7 +24,7 @@ def newcomer(stripes, zoo, tmp_path, monkeypatch):
     shutil.copy(stripes / "down/0.png", tmp_path / "some.jpg")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(zoo_module, "DEFAULT_ZOO", {zoo[0]: 0})
-    monkeypatch.setattr(teacher.Teaching, "choose", lambda *_: None)
+    monkeypatch.setattr(teachers, "DEFAULT_TEACHERS", {})
     left = plan.Plan.seconds_left.fget
     monkeypatch.setattr(plan.Plan, "seconds_left", property(lambda self: left(self) and left(self) / 60))
     monkeypatch.setattr(plan.Plan, "require", lambda *_, **__: None)
@@ -35,6 +36,7 @@ def blocks(page, language):
 
 @pytest.mark.usefixtures("newcomer")
 @pytest.mark.parametrize("page", ["README.md", "docs/start.md"])
+@pytest.mark.slow
 def test_the_shell_commands_run(page):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("archloom ")]
     ended = [CliRunner().invoke(app, shlex.split(line, comments=True)[1:], catch_exceptions=False) for line in lines]
@@ -44,6 +46,7 @@ def test_the_shell_commands_run(page):
 
 @pytest.mark.usefixtures("newcomer")
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/spaces.md"])
+@pytest.mark.slow
 def test_the_python_runs(page):
     for block in blocks(page, "python"):
         exec(block, {})

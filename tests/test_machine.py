@@ -8,68 +8,43 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import numba
 import numpy as np
 import pytest
 import timm
 import torch
-from pydantic import ValidationError
 from safetensors.torch import load_file
 from torch import nn
 from torch.testing import assert_close
 
 import archloom
 from archloom import ArchloomError, Budget, progress
-from archloom.backends.cpu.acceleration import accelerated
+from archloom.arguments import make_request
 from archloom.cli.app import main
-from archloom.cost import units
 from archloom.exports.onnx import to_onnx
 from archloom.inference.session import open_session
 from archloom.interrupts import stopping_on_sigterm
 from archloom.methods.assemble import zoo as zoo_module
 from archloom.networks.donors import load_donor
 from archloom.run.runtime import working
-from archloom.pipeline.plan import Plan
-from archloom.pipeline.request import make_request
 from archloom.runs.clock import WAITING, Clock, Duration
-from archloom.runs.folder import RunFolder
-from archloom.runs.journal import Decided, Journal
-from archloom.runs.ledger import Ledger
-from archloom.runs.result import Result
-from archloom.topology.generators import generate
+from archloom.stages.train import Train
+from archloom.targets import onnx
+from archloom.tasks.language import task as language
 from archloom.training import loop
 from archloom.training.recipes import FROM_SCRATCH
 from archloom.training.trainer import Trainer
-from tests.making import image_set, striped_images, task_for, write_text
+from tests.fixtures.release_0_4 import stored_run
+from tests.making import context_for, image_set, signal_at_step, striped_images, tear, write_text
 
-FIXTURES = Path(__file__).parent / "fixtures"
 STRIPES = image_set(striped_images(8))
-TINY_TEXT_MODEL = {"epochs": 1, "gdas": {"width": 8}}
-
-
-@pytest.fixture
-def now(monkeypatch):
-    """The time that every clock reads, which moves only when the test moves it."""
-    time = SimpleNamespace(seconds=0.0, monotonic=lambda: time.seconds)
-    monkeypatch.setattr("archloom.runs.clock.time", time)
-    return time
 
 
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ARCHLOOM_CACHE", str(tmp_path / "cache"))
-
-
-@pytest.fixture
-def usual_signals():
-    """A test runner may have been started with a signal ignored."""
-    earlier = signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    yield
-    assert signal.signal(signal.SIGTERM, earlier) is signal.SIG_DFL
 
 
 def recording(monkeypatch, owner, name):
@@ -80,7 +55,7 @@ def recording(monkeypatch, owner, name):
 
 @pytest.mark.usefixtures("empty_cache")
 def test_timings_follow_the_processor_and_not_the_host_name(zoo, monkeypatch):
-    donor, task, calls = load_donor(zoo[1]), task_for(STRIPES), recording(monkeypatch, zoo_module, "_measure")
+    donor, context, calls = load_donor(zoo[1]), context_for(STRIPES), recording(monkeypatch, zoo_module, "_measure")
     processor = dict(torch.cpu.get_capabilities())
     for host, changes, measurements in [
         ("a", {}, 1),
@@ -89,48 +64,48 @@ def test_timings_follow_the_processor_and_not_the_host_name(zoo, monkeypatch):
     ]:
         monkeypatch.setattr(platform, "node", lambda host=host: host)
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda changes=changes: processor | changes)
-        zoo_module.unit_tables(donor, [32], task)
+        zoo_module.unit_tables(donor, [32], context)
         assert len(calls) == measurements
 
 
 @pytest.mark.parametrize(("extra", "exports"), [(nn.Identity(), 1), (nn.AdaptiveAvgPool2d(2), 2)])
 def test_a_chain_is_exported_once_unless_its_graph_depends_on_the_size(monkeypatch, extra, exports):
     chain = [nn.Conv2d(3, 4, 3, 2), nn.Sequential(nn.Conv2d(4, 4, 2), extra, nn.AdaptiveAvgPool2d(1))]
-    timer, images = units.UnitTimer(), np.random.default_rng(0).random((1, 3, 36, 36), np.float32)
-    exported, timed = recording(monkeypatch, units, "to_onnx"), []
-    monkeypatch.setattr(units, "open_session", lambda model, **more: timed.append(model) or open_session(model, **more))
-    timer.time(chain, 20)
-    timer.time(chain, 36)
+    timer, images = onnx.OnnxRuntime().unit_timer(), np.random.default_rng(0).random((1, 3, 36, 36), np.float32)
+    exported, timed = recording(monkeypatch, onnx, "to_onnx"), []
+    monkeypatch.setattr(onnx, "open_session", lambda model, **more: timed.append(model) or open_session(model, **more))
+    timer(chain, 20)
+    timer(chain, 36)
     assert len(exported) == exports
     reused, fresh = (open_session(each) for each in (timed[1], to_onnx(nn.Sequential(*chain), 36)))
     assert_close(reused.run(None, {"images": images}), fresh.run(None, {"images": images}))
 
 
-@pytest.mark.usefixtures("empty_cache")
-def test_noise_in_the_machine_s_speed_does_not_change_what_fits(monkeypatch):
-    monkeypatch.setattr(units, "_yardstick", bytes)
-    monkeypatch.setattr(units, "measure_latency", Mock(side_effect=[1.0, 0.93, 1.06, 2.0, 1.0]))
-    assert [units.yardstick_ms() for _ in range(5)] == [1.0, 1.0, 1.0, 2.0, 1.0]
-
-
 @pytest.mark.parametrize(("limit", "left"), [(40, 35), (600, 565)])
-def test_first_use_counts_if_the_run_can_spare_it_and_is_reported_either_way(now, tmp_path, limit, left):
-    plan, folder = Plan(make_request(Budget(time=f"{limit}s"), None, {}), Clock()), RunFolder(tmp_path)
-    now.seconds += 5
-    with plan.clock.paused("downloading"):
-        now.seconds += 10
-        with plan.clock.paused("compiling"):
-            now.seconds += 20
-    plan.make_up_for_first_use()
-    assert plan.seconds_left == left
+def test_first_use_counts_if_the_run_can_spare_it_and_is_reported_either_way(now, tmp_path, monkeypatch, limit, left):
+    read, describe, seen = language.read_corpus, language.LanguageModelling.describe, []
+
+    def read_slowly(data):
+        now.seconds += 5
+        return read(data)
+
+    def use_first(task):
+        with task.run.clock.paused("downloading"):
+            now.seconds += 10
+            with task.run.clock.paused("compiling"):
+                now.seconds += 20
+        return describe(task)
 
     def write_report(*_):
         now.seconds += 2
 
-    with folder.writing():
-        ledger = Ledger(folder, Journal(request=plan.request.identity(), data_digest=""), plan.clock, Decided())
-        ledger.finish(Result.read(FIXTURES / "run-format-1/result.json"), write_report)
-    result = Result.read(folder.result)
+    monkeypatch.setattr(language, "read_corpus", read_slowly)
+    monkeypatch.setattr(language.LanguageModelling, "describe", use_first)
+    monkeypatch.setattr(Train, "seconds", lambda stage, _: seen.append(stage._run.plan.seconds_left))
+    monkeypatch.setattr("archloom.tasks.language.learner.write_report", write_report)
+    options = {"budget": Budget(time=f"{limit}s"), "epochs": 1, "gdas": {"width": 8}}
+    result = archloom.train("lstm", write_text(tmp_path / "text.txt"), out=tmp_path / "run", **options)
+    assert seen == [left]
     assert result.seconds == sum(result.stage_seconds.values()) == 37
     assert any("30 s downloading" in note for note in result.notes) == (limit == 40)
 
@@ -157,41 +132,15 @@ def test_a_log_hears_from_work_that_says_nothing(monkeypatch):
         assert heard.wait(60)
 
 
-def terminate_at_step(monkeypatch, step):
-    original, steps = loop.Optimiser.set_learning_rate, []
-
-    def set_learning_rate(*arguments):
-        if steps.append(None) or len(steps) == step:
-            assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL  # which would end the tests
-            signal.raise_signal(signal.SIGTERM)
-        original(*arguments)
-
-    monkeypatch.setattr(loop.Optimiser, "set_learning_rate", set_learning_rate)
-
-
 @pytest.mark.usefixtures("usual_signals")
 def test_sigterm_ends_the_command_with_a_model_and_status_143(stripes, zoo, tmp_path, monkeypatch, capsys):
-    terminate_at_step(monkeypatch, 5)
+    signal_at_step(monkeypatch, signal.SIGTERM, 5)
     arguments = ["train", zoo[1], stripes, "--out", tmp_path, "--size", 32, "--epochs", 1000]
     monkeypatch.setattr(sys, "argv", ["archloom", *map(str, arguments)])
     with pytest.raises(SystemExit, match="143"):
         main()
     assert "The same command resumes" in capsys.readouterr().err
     assert archloom.load(tmp_path).classes == ["across", "down", "slanted"]
-
-
-@pytest.mark.usefixtures("usual_signals")
-@pytest.mark.parametrize("job", ["text", "sweep"])
-def test_sigterm_leaves_a_checkpoint_in_other_jobs(stripes, tmp_path, monkeypatch, capsys, job):
-    terminate_at_step(monkeypatch, 2)
-    with pytest.raises(SystemExit, match="143"):  # noqa: PT012
-        if job == "text":
-            archloom.train("lstm", write_text(tmp_path / "text.txt"), out=tmp_path / "run", **TINY_TEXT_MODEL)
-        else:
-            graphs = [generate("ws-flex", 8, 3, 0.3)]
-            archloom.graphs.sweep(stripes, graphs=graphs, out=tmp_path / "run", epochs=9, width=0.125, size=8)
-    assert "The same command resumes" in capsys.readouterr().err
-    assert list(tmp_path.glob("run/work/checkpoint-*"))
 
 
 @pytest.mark.usefixtures("usual_signals")
@@ -206,6 +155,7 @@ def test_a_repeated_sigterm_lets_the_saving_finish():
     assert saved == ["model"]
 
 
+@pytest.mark.usefixtures("usual_signals")
 def test_a_program_s_own_sigterm_handler_stays():
     calls = []
     earlier = signal.signal(signal.SIGTERM, lambda number, _: calls.append(number))
@@ -326,58 +276,8 @@ def test_a_run_is_known_by_its_overrides_unless_it_is_too_old_to_have_recorded_t
     assert run(warm_up=0.15) == result
 
 
-@pytest.mark.parametrize("change", [{"finalist": (1,)}, {"rounds": "many"}])
-def test_a_replaced_field_is_validated(change):
-    with pytest.raises(ValidationError):
-        Journal(request={}, data_digest="").replace(**change)
-
-
-def tear(file):
-    file.write_bytes(file.read_bytes()[:-40])
-
-
-@pytest.mark.parametrize("damage", [Path.unlink, tear])
-def test_a_lost_model_file_is_written_again(finished_run, stripes, quick, tmp_path, damage):
-    run = shutil.copytree(finished_run, tmp_path / "run")
-    damage(run / "model.onnx")
-    archloom.search(stripes, out=run, budget=Budget(params="60k"), **quick)
-    assert archloom.predict(run, stripes / "down") == archloom.predict(finished_run, stripes / "down")
-    damage(run / "model.onnx")
-    copy = archloom.export(run, out=tmp_path / "copy.onnx").path
-    assert archloom.predict(copy, stripes / "down") == archloom.predict(finished_run, stripes / "down")
-    damage(run / "model.onnx")
-    damage(run / "model.safetensors")
-    with pytest.raises(ArchloomError, match="both missing or damaged"):
-        archloom.export(run)
-
-
-def test_a_lost_language_model_file_is_written_again(tmp_path):
-    text, run = write_text(tmp_path / "text.txt"), tmp_path / "run"
-    perplexity = archloom.train("lstm", text, out=run, **TINY_TEXT_MODEL).test_perplexity
-    (run / "model.onnx").unlink()
-    with pytest.raises(ArchloomError, match="archloom export"):
-        archloom.load(run)
-    archloom.train("lstm", text, out=run, **TINY_TEXT_MODEL)
-    assert archloom.evaluate(run, text).perplexity == perplexity
-    tear(run / "model.onnx")
-    assert archloom.export(run, out=tmp_path / "copy.onnx").path.read_bytes() == (run / "model.onnx").read_bytes()
-    assert archloom.evaluate(run, text).perplexity == perplexity
-
-
 def test_an_old_language_model_without_its_file_says_where_the_vocabulary_comes_from(tmp_path):
-    run = shutil.copytree(FIXTURES / "recurrent-format-1", tmp_path / "run")
+    run = shutil.copytree(stored_run("text"), tmp_path / "run")
     tear(run / "model.onnx")
     with pytest.raises(ArchloomError, match="Repeat the run's command"):
         archloom.export(run)
-
-
-@pytest.mark.parametrize("includes_padding", [False, True])
-def test_off_the_cpu_a_padded_average_is_never_taken_with_channels_last(monkeypatch, includes_padding):
-    pool, calls = (
-        nn.AvgPool2d(3, 1, 1, count_include_pad=includes_padding),
-        recording(monkeypatch, nn.AvgPool2d, "forward"),
-    )
-    with accelerated(pool):
-        output = pool(torch.empty(2, 16, 8, 8, device="meta", memory_format=torch.channels_last))
-    assert calls[0][1].is_contiguous()
-    assert output.is_contiguous(memory_format=torch.channels_last)

@@ -2,6 +2,8 @@ import importlib
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from archloom.data.dataset import read_dataset
 from archloom.pipeline.demo import demo_images
 from benchmarks.__main__ import NAMES
@@ -22,6 +24,7 @@ def test_every_benchmark_still_imports():
     assert all(callable(importlib.import_module(f"benchmarks.{name}").run) for name in NAMES)
 
 
+@pytest.mark.slow
 def test_the_demo_has_its_digits():
     summary = read_dataset(demo_images()).summary
     assert (summary.classes, summary.train + summary.validation + summary.test) == (list("0123456789"), 5000)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,8 +19,8 @@ from archloom.data.dataset import read_dataset
 from archloom.data.layout import Layout
 from archloom.data.listing import Entry, thinned
 from archloom.data.resident import sampling_source
-from archloom.pipeline import reading
-from archloom.runs.ledger import Ledger
+from archloom.run.policy import TimePolicy
+from archloom.stages.admit import Admit
 from archloom.training.trainer import Trainer
 from tests.making import image_set, noise_images, write_folder
 
@@ -117,12 +118,12 @@ def test_resident_images_stay_within_their_room(monkeypatch):
         assert sum(each.pixels.nbytes for each in resident._shelves[store].values()) <= resident._HOST_BYTES
 
 
-def test_a_short_time_reads_a_sample_and_a_resumed_run_keeps_it(stripes, quick, tmp_path, monkeypatch):
+def test_a_short_time_reads_a_sample_and_a_resumed_run_keeps_it(stripes, quick, now, tmp_path, monkeypatch):
     monkeypatch.setattr("archloom.data.dataset._FEWEST_IMAGES", 60)
-    monkeypatch.setattr(cache.Cache, "seconds_an_image", lambda _: reading._READING_SHARE * 600 / 90.5)
-    record, options = Ledger.record, {**quick, "budget": Budget(time="10m"), "out": tmp_path}
+    monkeypatch.setattr(cache.Cache, "seconds_an_image", lambda _: TimePolicy().reading_share * 600 / 90.5)
+    options = {**quick, "budget": Budget(time="10m"), "out": tmp_path}
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patched.setattr(Ledger, "record", lambda self, **changes: record(self, **changes) or _stop_at(changes))
+        patched.setattr(Admit, "run", Mock(side_effect=KeyboardInterrupt))
         archloom.search(stripes, **options)
     monkeypatch.setattr(cache.Cache, "seconds_an_image", lambda _: 0)
     data = archloom.search(stripes, **options).data
@@ -131,11 +132,6 @@ def test_a_short_time_reads_a_sample_and_a_resumed_run_keeps_it(stripes, quick, 
         archloom.export(tmp_path, int8=True).int8.float32.test_accuracy
         == archloom.search(stripes, **options).test_accuracy
     )
-
-
-def _stop_at(changes):
-    if "searches" in changes:
-        raise KeyboardInterrupt
 
 
 def test_the_search_sees_a_sample_and_the_winner_everything(stripes, quick, tmp_path, monkeypatch):

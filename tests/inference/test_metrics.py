@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy.stats import binomtest
@@ -10,6 +8,7 @@ from archloom.inference.headline import comparisons, percent
 from archloom.inference.intervals import effective_size, wilson
 from archloom.inference.metrics import Figures, compare_labels
 from archloom.runs.result import Result
+from tests.fixtures.release_0_4 import stored_run
 
 
 def test_figures_match_scikit_learn():
@@ -143,8 +142,8 @@ def test_a_result_of_format_1_gets_its_figures_from_its_counts():
     old = dict.fromkeys(["accuracy", "balanced_accuracy", "calibration_error", "images"], True) | {"per_class": kept}
     assert Figures.model_validate_json(figures.model_dump_json(include=old)) == figures
     assert Figures.model_validate_json(figures.model_dump_json()) == figures
-    stored = Result.read(Path(__file__).parents[1] / "fixtures/run-format-1/result.json").test
-    assert (stored.interval, stored.baseline.accuracy) == (scipy_interval(9, 9), 1 / 3)
+    stored = Result.read(stored_run("assembly") / "result.json").test
+    assert (stored.interval, stored.baseline.accuracy) == (scipy_interval(24, 27), 1 / 3)
 
 
 def test_rounding_hides_no_mistake():

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,9 +11,10 @@ from PIL import Image
 
 import archloom
 from archloom import ArchloomError
+from tests.fixtures.release_0_4 import stored_run
 from tests.making import striped_images, write_folder
 
-RUN = Path(__file__).parents[1] / "fixtures/run-format-1"
+RUN = stored_run("assembly")
 IMAGES = striped_images(7, seed=7)
 TRUTHS = [name for name in IMAGES for _ in range(7)]
 

@@ -13,24 +13,23 @@ from archloom.cost.measure import count_network
 from archloom.methods.assemble import zoo as zoo_module
 from archloom.methods.assemble.method import BlockAssembly, WholeModels
 from archloom.methods.assemble.router import Router
-from archloom.search.stitching import Scorer
 from archloom.methods.assemble.search import Search
 from archloom.methods.assemble.settings import AssembleSettings
 from archloom.methods.assemble.space import Space
 from archloom.methods.assemble.zoo import unit_tables
 from archloom.networks.donors import Donor, DonorRecord, load_donor
+from archloom.run.stage import Deadline
+from archloom.searching.stitching import Scorer
 from archloom.training.evaluation import validate
-from tests.making import CPU, image_set, save_donor, striped_images, task_for
-
-
-def make_task(images, budget, size=32):
-    return task_for(images, budget, size)
+from tests.making import CPU, context_for, image_set, save_donor, striped_images
 
 
 @pytest.fixture(scope="module")
 def method(zoo, tmp_path_factory):
     donors = [*zoo, save_donor("test_vit", tmp_path_factory.mktemp("vit"))]
-    return BlockAssembly(make_task(image_set(striped_images(40)), Budget(macs="12M"), 64), AssembleSettings(zoo=donors))
+    return BlockAssembly(
+        context_for(image_set(striped_images(40)), AssembleSettings(zoo=donors), budget=Budget(macs="12M"), size=64)
+    )
 
 
 def draws(space, count, seed=0):
@@ -49,7 +48,7 @@ def test_drawn_assemblies_fit_and_cost_exactly_what_was_estimated(method):
 
 def test_a_score_does_not_depend_on_what_was_scored_before(method):
     def scores(routes):
-        scorer = Scorer(method.donors, method.task.images.sample(120, 0), CPU)
+        scorer = Scorer(method.donors, method.context.images.sample(120, 0), CPU)
         return {route: scorer.scores([route])[0] for route in routes}
 
     routes = draws(method.space, 30)
@@ -58,7 +57,7 @@ def test_a_score_does_not_depend_on_what_was_scored_before(method):
 
 def test_bfloat16_scores_as_float32_does(method):
     scorers = [
-        Scorer(method.donors, method.task.images, replace(CPU, precision=each))
+        Scorer(method.donors, method.context.images, replace(CPU, precision=each))
         for each in (torch.float32, torch.bfloat16)
     ]
     exact, rounded = ([scorer.scores([route])[0] for route in draws(method.space, 20)] for scorer in scorers)
@@ -69,8 +68,10 @@ def test_bfloat16_scores_as_float32_does(method):
 @pytest.mark.parametrize("kind", [BlockAssembly, WholeModels])
 def test_every_method_proposes_networks_that_fit_and_already_classify(kind, zoo):
     budget = Budget(params="200k")
-    proposer = kind(make_task(image_set(striped_images(80)), budget), AssembleSettings(zoo=zoo, passes=10))
-    proposals = proposer.propose().ranked
+    proposer = kind(
+        context_for(image_set(striped_images(80)), AssembleSettings(zoo=zoo, passes=10), budget=budget, size=32)
+    )
+    proposals = proposer.propose(Deadline()).ranked
     assert not any(budget.exceeded_by(proposal.estimate) for proposal in proposals)
     assert proposer.smallest() in [proposal.estimate for proposal in proposals]
     network = proposer.initialise(proposals[0].architecture)
@@ -79,14 +80,14 @@ def test_every_method_proposes_networks_that_fit_and_already_classify(kind, zoo)
 
 def test_an_assembly_can_be_started_from_donors_outside_the_current_zoo(method, zoo):
     route = next(route for route in draws(method.space, 100) if route.last.donor != zoo[0])
-    narrower = BlockAssembly(method.task, AssembleSettings(zoo=zoo[:1]))
+    narrower = BlockAssembly(context_for(method.context.images, AssembleSettings(zoo=zoo[:1]), size=64))
     expected = method.initialise(method.describe(route)).state_dict()
     assert_close(narrower.initialise(method.describe(route)).state_dict(), expected)
 
 
 def test_the_default_zoo_leaves_out_donors_that_cannot_take_the_size(monkeypatch):
     monkeypatch.setattr(zoo_module, "load_donor", lambda name, downloading: load_donor(name, pretrained=False))
-    names = [name.split(".")[0] for name in zoo_module.load_zoo(None, make_task(None, Budget(), size=28))]
+    names = [name.split(".")[0] for name in zoo_module.load_zoo(None, context_for(None, size=28))]
     assert "resnet18" in names
     assert "convnext_tiny" not in names
 
@@ -171,10 +172,12 @@ def test_the_router_finds_the_one_useful_block_among_scrambled_ones(seed):
         name: Donor(DonorRecord.model_construct(name=name, model=name, mean=(0.5,) * 3, std=(0.1,) * 3), model)
         for name, model in models.items()
     }
-    task = make_task(secret_images(96), Budget(params="18k"))
-    tables = {name: unit_tables(donor, [32], task) for name, donor in donors.items()}
-    space = Space(tables, 2, task.budget, math.inf, max_blocks=3)
-    search = Search(space, partial(map, Scorer(donors, task.images.sample(192, 0), CPU).scores), seed, None, passes=30)
+    context = context_for(secret_images(96), budget=Budget(params="18k"))
+    tables = {name: unit_tables(donor, [32], context) for name, donor in donors.items()}
+    space = Space(tables, 2, context.budget, math.inf, max_blocks=3)
+    search = Search(
+        space, partial(map, Scorer(donors, context.images.sample(192, 0), CPU).scores), seed, None, passes=30
+    )
     search.run()
 
     def uses_it(route):

@@ -1,5 +1,4 @@
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,12 +11,13 @@ from archloom.methods.gdas.method import Gdas
 from archloom.methods.gdas.search import Search
 from archloom.methods.gdas.settings import GdasSettings
 from archloom.methods.gdas.spaces import DartsSpace, Nb201Space
-from archloom.search.steering import Steering
-from archloom.search.own import OwnNetwork
 from archloom.networks.cells.genotype import Genotype
 from archloom.nn import Choice, Zero
+from archloom.run.stage import Deadline
+from archloom.searching.own import OwnNetwork
+from archloom.searching.steering import Steering
 from archloom.training.checkpoints import Checkpoint
-from tests.making import image_set, striped_images, task_for
+from tests.making import context_for, image_set, striped_images
 
 IMAGES = image_set(striped_images(100, size=16))
 
@@ -36,14 +36,14 @@ def planted(classes):
 
 
 def planted_search(budget=None, seed=0, **settings):
-    task = replace(task_for(IMAGES, budget), seed=seed)
-    return Gdas(task, GdasSettings(**{"search_epochs": 80, **settings}), OwnNetwork(planted, 3, 16))
+    tables = GdasSettings(**{"search_epochs": 80, **settings})
+    return Gdas(context_for(IMAGES, tables, budget=budget, seed=seed), OwnNetwork(planted, 3, 16))
 
 
 @pytest.mark.parametrize("gradient", ["selected", "offset"])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_only_operation_that_can_work_is_found(gradient, seed):
-    proposals = planted_search(seed=seed, gradient=gradient).propose()
+    proposals = planted_search(seed=seed, gradient=gradient).propose(Deadline())
     assert proposals.ranked[0].architecture.decisions == {"mix": ("spatial",)}
     record = proposals.record["choices"]["mix"]
     assert record["margin"] > 0
@@ -51,30 +51,30 @@ def test_the_only_operation_that_can_work_is_found(gradient, seed):
 
 
 def test_a_limit_steers_the_sampling_and_binds_the_result():
-    proposals = planted_search(Budget(params=500), search_epochs=5).propose()
+    proposals = planted_search(Budget(params=500), search_epochs=5).propose(Deadline())
     assert all(each.estimate.params <= 500 for each in proposals.ranked)
     assert max(proposals.record["choices"]["mix"]["probabilities"]["spatial"]) < 0.15
 
 
 def test_an_interrupted_search_resumes_to_the_same_logits(tmp_path, monkeypatch):
     checkpoint, advance = Checkpoint(tmp_path / "search", interval_seconds=0), Search.advance
-    unbroken = planted_search(search_epochs=4).propose().record
+    unbroken = planted_search(search_epochs=4).propose(Deadline()).record
 
-    def failing(search, optimiser, position):
-        if position.step == 9:
+    def failing(search, stepper, state):
+        if state.step == 9:
             raise KeyboardInterrupt
-        return advance(search, optimiser, position)
+        return advance(search, stepper, state)
 
     with monkeypatch.context() as patch:
         patch.setattr(Search, "advance", failing)
         with pytest.raises(KeyboardInterrupt):
-            planted_search(search_epochs=4).propose(checkpoint)
-    assert planted_search(search_epochs=4).propose(checkpoint).record["choices"] == unbroken["choices"]
+            planted_search(search_epochs=4).propose(Deadline(), checkpoint)
+    assert planted_search(search_epochs=4).propose(Deadline(), checkpoint).record["choices"] == unbroken["choices"]
 
 
 @pytest.fixture(scope="module")
 def darts():
-    return DartsSpace("darts", task_for(IMAGES), GdasSettings(width=4, depth=1))
+    return DartsSpace("darts", context_for(IMAGES), GdasSettings(width=4, depth=1))
 
 
 def test_a_node_keeps_two_distinct_inputs_and_never_none(darts):
@@ -98,7 +98,7 @@ def test_the_guard_keeps_a_cell_from_collapsing(darts, share, convolutions):
 
 def test_under_a_limit_the_result_is_the_likeliest_cell_that_fits():
     budget = Budget(macs="50M")
-    space = Nb201Space("nb201", task_for(IMAGES, budget), GdasSettings())
+    space = Nb201Space("nb201", context_for(IMAGES, budget=budget), GdasSettings())
     steering, logits = (
         Steering(space, budget, 0),
         np.random.default_rng(1).normal(0, 0.5, (6, 5)) + np.array([0, 0, 1, 3, 0]),
@@ -115,7 +115,7 @@ def test_under_a_limit_the_result_is_the_likeliest_cell_that_fits():
 
 
 def test_a_cell_that_cuts_off_its_output_is_never_chosen():
-    space = Nb201Space("nb201", task_for(IMAGES), GdasSettings(depth=1))
+    space = Nb201Space("nb201", context_for(IMAGES), GdasSettings(depth=1))
     chosen = Steering(space, Budget(), 0).most_likely(np.tile([3.0, 0, 0, 0, 0], (6, 1)), 1, seed=0)
     network = space.propose(chosen)[0].architecture.build()
     assert network(torch.rand(4, 3, 32, 32)).std(0).min() > 0
@@ -125,7 +125,7 @@ def test_photos_get_a_larger_network_from_a_looser_limit():
     photos = image_set(striped_images(2, size=224))
 
     def first_choice(macs):
-        space = DartsSpace("darts-frc", task_for(photos, Budget(macs=macs)), GdasSettings())
+        space = DartsSpace("darts-frc", context_for(photos, budget=Budget(macs=macs)), GdasSettings())
         return space.propose([space.derive(np.tile(np.eye(8)[4], (14, 1)))])[0]
 
     small, large = first_choice("2M"), first_choice("60M")

@@ -20,7 +20,7 @@ from archloom import ArchloomError
 from archloom.methods.assemble import zoo as zoo_module
 from archloom.networks import hub as hub_module
 from archloom.networks.donors import load_donor
-from archloom.pipeline import teacher
+from archloom.stages import teachers
 
 COMMIT = "0123456789abcdef" * 2 + "01234567"
 BUILT_IN, REPOSITORY = "test_resnet.r160_in1k", "someone/model"
@@ -130,11 +130,18 @@ def test_an_outage_is_met_once_in_a_run_and_forgotten_after_it(hub, stripes):
     assert load_donor(BUILT_IN).record.revision == COMMIT
 
 
-def test_a_run_falls_back_on_the_smaller_teacher_and_records_its_commits(hub, stripes, tmp_path, monkeypatch, capsys):
-    ladder = [teacher._Rung(BUILT_IN, 32, 1e8), teacher._Rung("convnext_tiny.in12k_ft_in1k", 32, 2e8)]
-    monkeypatch.setattr(teacher, "_DEFAULT_TEACHERS", ladder)
+def test_a_run_falls_back_on_the_smaller_teacher_and_records_its_commits(
+    hub, stripes, policy, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(teachers, "DEFAULT_TEACHERS", {BUILT_IN: 1e5, "convnext_tiny.in12k_ft_in1k": 2e5})
     monkeypatch.setattr(zoo_module, "DEFAULT_ZOO", {BUILT_IN: 0})
-    options = {"size": 32, "epochs": 1, "method": "finetune", "assemble": {"passes": 1}}
+    options = {
+        "size": 32,
+        "epochs": 1,
+        "method": "finetune",
+        "assemble": {"passes": 1},
+        **policy("teacher.sizes = [32]"),
+    }
     result = archloom.search(stripes, out=tmp_path / "run", **options)
     assert result.training.teacher.startswith(BUILT_IN)
     assert "without the teacher convnext_tiny" in capsys.readouterr().err

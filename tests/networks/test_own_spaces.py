@@ -3,7 +3,6 @@
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,9 +15,10 @@ from archloom.cost.measure import count_network
 from archloom.exports.onnx import export_classifier, to_onnx
 from archloom.exports.portable import to_pt2
 from archloom.inference.predictor import Predictor
-from archloom.search.own import OwnNetwork
 from archloom.networks.idioms import allow_idioms
 from archloom.nn import Choice
+from archloom.searching.own import OwnNetwork
+from tests.fixtures.release_0_4 import stored_run
 from tests.making import CPU
 
 
@@ -135,7 +135,7 @@ def test_exports_in_threads_give_the_files_that_they_give_alone():
 
 
 def test_searching_from_an_ordinary_run_points_to_train(stripes, tmp_path):
-    earlier = Path(__file__).parents[1] / "fixtures" / "run-format-1"
+    earlier = stored_run("assembly")
     for method in ("auto", "assemble"):
         with pytest.raises(ArchloomError, match=r"archloom train \S+ DATA --from"):
             archloom.search(stripes, out=tmp_path / "run", from_=earlier, method=method)

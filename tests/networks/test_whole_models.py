@@ -14,7 +14,6 @@ from archloom.exports.onnx import mismatch
 from archloom.inference.predictor import Predictor
 from archloom.networks.assembly import Assembly
 from archloom.networks.donors import Donor, DonorRecord, load_donor
-from archloom.pipeline import teacher
 from tests.making import save_donor
 
 NAME = "pit_ti_224"
@@ -65,11 +64,10 @@ def test_it_trains_resumes_opens_and_is_trained_on(pit, stripes, tmp_path, monke
         assert later.architecture == first.architecture
 
 
-def test_it_teaches_a_model_that_starts_from_random_weights(pit, stripes, tmp_path, monkeypatch):
-    monkeypatch.setattr(teacher, "_EPOCHS_WORTH_TUNING", 1)
-    monkeypatch.setattr(teacher, "_LEAST_ADVANTAGE", 0)
+def test_it_teaches_a_model_that_starts_from_random_weights(pit, stripes, tmp_path, policy):
+    changes = policy("teacher = {epochs_worth_tuning = 1, least_advantage = 0}")
     result = archloom.train(
-        NAME, stripes, out=tmp_path / "run", epochs=1, training={"teacher": pit, "pretrained": False}
+        NAME, stripes, out=tmp_path / "run", epochs=1, training={"teacher": pit, "pretrained": False}, **changes
     )
     assert result.training.teacher == f"{pit} at 32 px, fine-tuned"
     assert result.donors == [{"name": NAME, "licence": "no weights used"}]

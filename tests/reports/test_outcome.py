@@ -8,7 +8,7 @@ from matplotlib.text import Text
 
 from archloom.reports import outcome
 from archloom.runs.result import Result
-from tests.pipeline.test_results import STORED, finalist
+from tests.reports.test_results import STORED, finalist
 
 
 @pytest.mark.parametrize("accuracies", [[1] * 8, [0] * 8, [0.2, 0.5, 0.5, 0.51, 0.98, 0.99, 1, 1]])

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
 
@@ -12,9 +11,9 @@ import archloom
 from archloom.networks.families import read_architecture
 from archloom.reports.diagrams import diagram
 from archloom.runs.result import Result
+from tests.fixtures.release_0_4 import stored_run
 from tests.making import striped_images, write_folder
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 NAMES = ['<img src=x onerror="a()">', "$\\frac{$ & 猫", "--><script>a()"]
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 QUIET = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
@@ -70,7 +69,7 @@ def test_a_browser_reads_it_the_same_way(awkward_run, tmp_path):
 
 
 def test_a_run_of_format_1_gets_today_s_report(tmp_path):
-    run = shutil.copytree(FIXTURES / "run-format-1", tmp_path / "run")
+    run = shutil.copytree(stored_run("assembly"), tmp_path / "run")
     assert "stitch" in Page(archloom.report(run).read_text()).texts
 
 
@@ -79,4 +78,4 @@ def test_a_run_of_format_1_gets_today_s_report(tmp_path):
     [("darts", "normal"), ("nb201", "cell"), ("mobile", "block 0 expansion"), ("cnn", "node that reads")],
 )
 def test_every_family_has_a_diagram(name, text):
-    assert text in Page(diagram(read_architecture(FIXTURES / f"families-format-1/{name}.json"))[1]).texts
+    assert text in Page(diagram(read_architecture(stored_run(name) / "architecture.json"))[1]).texts

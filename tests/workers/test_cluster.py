@@ -19,6 +19,8 @@ from archloom import ArchloomError, Budget
 from archloom.data.dataset import read_dataset
 from tests.making import command
 
+pytestmark = pytest.mark.slow
+
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray looks for the interface that leads to a public address

@@ -10,6 +10,8 @@ import pytest
 
 from tests.making import write_text
 
+pytestmark = pytest.mark.slow
+
 # Each rank notes the paths that it runs, its batches, its weights after each training, and what it writes.
 SCRIPT = """
 import json, os, pathlib, sys
@@ -53,7 +55,7 @@ for name, (data, options) in runs.items():
 
 @pytest.fixture(scope="module")
 def ranks(stripes, quick, zoo, tmp_path_factory):
-    folder, limit = tmp_path_factory.mktemp("team"), {"budget": {"macs": "3M"}, "size": 32, "epochs": 2}
+    folder, limit = tmp_path_factory.mktemp("ranks"), {"budget": {"macs": "3M"}, "size": 32, "epochs": 2}
     cells = {"search_size": 16, "search_epochs": 2, "width": 4, "depth": 1}
     runs = {
         "refused": (stripes, {**quick, "budget": {"params": 10}}),

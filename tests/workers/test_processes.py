@@ -15,6 +15,8 @@ from archloom.data.dataset import read_dataset
 from archloom.workers.processes import Processes
 from tests.making import CPU
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def processes(stripes):
@@ -58,7 +60,7 @@ def test_a_search_gives_what_it_gives_here(processes, stripes, quick, tmp_path, 
     torch.set_num_threads(max(1, threads // 2))  # as each worker has
     try:
         here = archloom.search(stripes, out=tmp_path / "here", **quick)
-        monkeypatch.setattr("archloom.workers.choosing.choose_executor", lambda *_: executor)
+        monkeypatch.setattr("archloom.stages.lineup.choose_executor", lambda *_: executor)
         monkeypatch.setattr(executor, "close", lambda: None)
         there = archloom.search(stripes, out=tmp_path / "there", **quick)
     finally:

@@ -10,8 +10,8 @@ from archloom.methods.contract import Method
 from archloom.methods.given import GivenArchitecture
 from archloom.networks.hub import UnreachableWeightsError
 from archloom.run.state import State
-from archloom.search.context import SearchContext
-from archloom.search.own import OwnNetwork
+from archloom.searching.context import SearchContext
+from archloom.searching.own import OwnNetwork
 from archloom.targets.budget import LATENCY_MARGIN
 
 _OFFLINE = "No pretrained weights could be downloaded, so the network is trained from scratch and is less accurate."

@@ -12,8 +12,8 @@ from archloom.run.request import MethodSettings
 
 if TYPE_CHECKING:
     from archloom.methods.contract import Method
-    from archloom.search.context import SearchContext
-    from archloom.search.own import OwnNetwork
+    from archloom.searching.context import SearchContext
+    from archloom.searching.own import OwnNetwork
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from archloom.run.stage import Deadline
-from archloom.search.proposals import Proposal, Proposals
+from archloom.searching.proposals import Proposal, Proposals
 from archloom.targets.cost import Cost
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.recipes import Recipe

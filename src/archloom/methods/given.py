@@ -24,10 +24,10 @@ from archloom.run.stage import Deadline
 from archloom.run.state import State
 from archloom.runs.folder import RunFolder
 from archloom.scores.ridge import RidgeProbe
-from archloom.search.context import SearchContext
-from archloom.search.own import OwnNetwork
-from archloom.search.proposals import Proposal, Proposals
-from archloom.search.stitching import initialise_without_search, useful_sizes
+from archloom.searching.context import SearchContext
+from archloom.searching.own import OwnNetwork
+from archloom.searching.proposals import Proposal, Proposals
+from archloom.searching.stitching import initialise_without_search, useful_sizes
 from archloom.targets.cost import Cost
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import adapt_norms, run_over

@@ -14,13 +14,19 @@ _MOST_CHOICES = 40
 
 def assemble(record: dict[str, Any]) -> Figures:
     partition = record.get("partition", {})
-    if not any(np.ptp(chances[1:]) for chances in partition.values()):
+    if not any(np.ptp(probabilities[1:]) for probabilities in partition.values()):
         return  # nothing was stitched, so nothing was learned
     with drawing(9.6, 0.7 + 0.3 * len(partition), layout=None) as figure:
         below = 0.45 / figure.get_figheight()
         axes = figure.add_axes((0.2, below, 0.78, 0.98 - below))
-        for row, chances in enumerate(partition.values()):
-            axes.scatter(range(len(chances)), [row] * len(chances), 2000 * np.array(chances), "C0", linewidths=0)
+        for row, probabilities in enumerate(partition.values()):
+            axes.scatter(
+                range(len(probabilities)),
+                [row] * len(probabilities),
+                2000 * np.array(probabilities),
+                "C0",
+                linewidths=0,
+            )
         axes.set_yticks(range(len(partition)), [shortened(name.split("/")[-1].split(".")[0]) for name in partition])
         axes.set(xlabel="cut before this unit", ylim=(len(partition) - 0.4, -0.6))
         axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
@@ -36,10 +42,10 @@ def gdas(record: dict[str, Any]) -> Figures:
     with drawing(9, 3.6) as figure:
         axes, lines = figure.subplots(), {}
         for position, choice in enumerate(choices.values()):
-            for label, chances in choice["probabilities"].items():
-                across = position + np.linspace(-0.42, 0.42, len(chances))
+            for label, probabilities in choice["probabilities"].items():
+                across = position + np.linspace(-0.42, 0.42, len(probabilities))
                 width = 2 if label == choice["chosen"] else 0.7
-                (lines[label],) = axes.plot(across, chances, color=colours[label], linewidth=width)
+                (lines[label],) = axes.plot(across, probabilities, color=colours[label], linewidth=width)
         axes.set_xticks(range(len(choices)), list(choices), rotation=90 if len(choices) > 8 else 0)
         axes.set_ylabel("probability")
         figure.legend(lines.values(), list(lines), loc="outside upper center", ncols=5)

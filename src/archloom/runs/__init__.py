@@ -1,1 +1,1 @@
-"""The run folder, its journal and its clock."""
+"""What a run stores: its folder, and the documents in it that users and later runs read."""

@@ -9,7 +9,8 @@ from archloom.progress import progress_bar
 from archloom.run.stage import Deadline, Stage
 from archloom.run.trial import Trial
 from archloom.runs.clock import Duration
-from archloom.search.stitching import initialise_without_search
+from archloom.runs.result import FINAL
+from archloom.searching.stitching import initialise_without_search
 from archloom.stages.images import ImageLearner
 from archloom.stages.teachers import ChooseTeacher, Teacher, TeacherState
 from archloom.training.checkpoints import Checkpoint
@@ -37,7 +38,7 @@ class Distil(Stage):
         return self._run.plan.teacher_seconds()
 
     def is_intact(self) -> bool:
-        return self._state.teacher is None or is_whole(self._path)
+        return self._state.teacher is None or is_whole(self._path) or FINAL in self._run.journal.trainings
 
     def run(self, trials: list[Trial], deadline: Deadline) -> list[Trial]:
         try:

@@ -50,7 +50,7 @@ class Export(Stage):
 
     def on_interrupt(self, trials: list[Trial]) -> None:
         """Writes the best model so far, untested."""
-        if (standings := self._learner.standings(trials)) and not self._run.request.search_only:
+        if (standings := self._learner.standings(trials)) and not (self._run.request.search_only or self.is_intact()):
             say("Saving the best model so far. Press Ctrl-C again to leave without it.")
             score = self._learner.write_untested(standings[0])
             say(f"{self._run.folder.onnx} is ready to use: {score}.")

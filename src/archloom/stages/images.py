@@ -22,7 +22,7 @@ from archloom.run.state import State
 from archloom.run.trial import Trial
 from archloom.runs.clock import Duration
 from archloom.runs.result import FINAL, rung_name
-from archloom.search.context import SearchContext
+from archloom.searching.context import SearchContext
 from archloom.stages.learner import Learner
 from archloom.stages.ranking import ranked, tie_breaker
 from archloom.targets.cost import Cost

@@ -16,7 +16,7 @@ from archloom.networks.donors import load_donor
 from archloom.run.run import Run
 from archloom.run.stage import Stage
 from archloom.run.state import State
-from archloom.search.context import SearchContext
+from archloom.searching.context import SearchContext
 from archloom.stages.admit import Admit
 from archloom.stages.distil import Distil
 from archloom.stages.export import Export

@@ -9,7 +9,7 @@ from archloom.networks.hub import UnreachableWeightsError
 from archloom.run.stage import Deadline, Stage
 from archloom.run.state import State
 from archloom.run.trial import Trial
-from archloom.search.context import SearchContext
+from archloom.searching.context import SearchContext
 from archloom.storage import Value
 from archloom.training.evaluation import run_over
 

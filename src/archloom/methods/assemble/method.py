@@ -18,10 +18,10 @@ from archloom.networks.donors import load_donor
 from archloom.progress import progress_bar
 from archloom.run.stage import Deadline
 from archloom.run.state import State
-from archloom.search.context import SearchContext
-from archloom.search.proposals import Proposal, Proposals
-from archloom.search.routes import Route
-from archloom.search.stitching import Scorer, useful_sizes
+from archloom.searching.context import SearchContext
+from archloom.searching.proposals import Proposal, Proposals
+from archloom.searching.routes import Route
+from archloom.searching.stitching import Scorer, useful_sizes
 from archloom.targets.cost import Cost
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.recipes import FINE_TUNING

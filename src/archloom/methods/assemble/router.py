@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from archloom.methods.assemble.space import Space
-from archloom.search.routes import Route
+from archloom.searching.routes import Route
 from archloom.targets.vectors import MACS
 
 _TEMPERATURE = 0.3  # in standard deviations of the scores seen

@@ -11,7 +11,7 @@ from archloom.methods.assemble.router import Router
 from archloom.methods.assemble.space import Space
 from archloom.run.policy import AssemblePolicy
 from archloom.runs.clock import Clock
-from archloom.search.routes import Route
+from archloom.searching.routes import Route
 from archloom.workers.executor import Map
 
 _DRAWS, _CHOSEN = 150, 2  # in each round

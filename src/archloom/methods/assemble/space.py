@@ -10,7 +10,7 @@ import numpy as np
 from archloom.methods.assemble.zoo import UnitTable
 from archloom.networks.assembly import Block
 from archloom.networks.stitch import Shape, Stitch
-from archloom.search.routes import Route
+from archloom.searching.routes import Route
 from archloom.targets.budget import Budget
 from archloom.targets.cost import Cost
 from archloom.targets.vectors import LATENCY, MACS, WORK, Limits, accumulated, as_cost, as_vector

@@ -15,7 +15,7 @@ from archloom.networks.stitch import Shape
 from archloom.nn.layers import Normalise
 from archloom.progress import say
 from archloom.run.state import State
-from archloom.search.context import SearchContext
+from archloom.searching.context import SearchContext
 from archloom.storage import Document, Value
 from archloom.targets.contract import UnitTimer
 from archloom.targets.cost import Cost

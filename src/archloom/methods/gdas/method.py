@@ -14,10 +14,10 @@ from archloom.networks.cells.published import LARGEST_SMALL_IMAGE
 from archloom.networks.families import build_network
 from archloom.run.stage import Deadline
 from archloom.runs.clock import Duration
-from archloom.search.context import SearchContext
-from archloom.search.own import OwnNetwork
-from archloom.search.proposals import Proposal, Proposals
-from archloom.search.steering import Steering
+from archloom.searching.context import SearchContext
+from archloom.searching.own import OwnNetwork
+from archloom.searching.proposals import Proposal, Proposals
+from archloom.searching.steering import Steering
 from archloom.targets.cost import Cost
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.recipes import FROM_SCRATCH, RECIPES

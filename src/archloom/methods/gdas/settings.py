@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from archloom.run.request import MethodSettings
-from archloom.search.settings import GumbelSettings
+from archloom.searching.settings import GumbelSettings
 from archloom.training.settings import RecipeName
 
 GDAS_SPACES = ("darts", "darts-frc", "nb201")

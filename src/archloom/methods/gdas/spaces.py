@@ -17,11 +17,11 @@ from archloom.networks.cells.skeleton import CellArchitecture
 from archloom.networks.custom import Custom
 from archloom.nn.choice import Choices, Selection
 from archloom.run.state import State
-from archloom.search.context import SearchContext
-from archloom.search.own import OwnNetwork
-from archloom.search.proposals import Proposal
-from archloom.search.scaling import Scaler
-from archloom.search.steering import SteeredSpace
+from archloom.searching.context import SearchContext
+from archloom.searching.own import OwnNetwork
+from archloom.searching.proposals import Proposal
+from archloom.searching.scaling import Scaler
+from archloom.searching.steering import SteeredSpace
 from archloom.targets.budget import Budget
 
 # Side of the first stage's maps, width and depth. In order of cost.

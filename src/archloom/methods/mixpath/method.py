@@ -37,10 +37,10 @@ from archloom.run.stage import Deadline
 from archloom.run.state import State
 from archloom.runs.clock import Duration
 from archloom.runs.folder import RunFolder
-from archloom.search.context import SearchContext
-from archloom.search.own import OwnNetwork
-from archloom.search.proposals import Proposal, Proposals
-from archloom.search.supernet_record import SupernetRecord
+from archloom.searching.context import SearchContext
+from archloom.searching.own import OwnNetwork
+from archloom.searching.proposals import Proposal, Proposals
+from archloom.searching.supernet_record import SupernetRecord
 from archloom.targets.cost import Cost
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import calibrate_norms

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from archloom.run.request import MethodSettings
-from archloom.search.settings import SamplerName
+from archloom.searching.settings import SamplerName
 from archloom.training.settings import RecipeName
 
 MIXPATH_SPACES = ("mobile", "mobile-groups", "s1", "nb101", "macro")

@@ -3,8 +3,8 @@
 from archloom.errors import ArchloomError
 from archloom.methods.mixpath.settings import MixPathSettings
 from archloom.networks.paths.architecture import MultiPath
-from archloom.search.context import SearchContext
-from archloom.search.scaling import Scaler
+from archloom.searching.context import SearchContext
+from archloom.searching.scaling import Scaler
 
 # Largest size, width and depth, in order of cost.
 _MOBILE_LADDER = (

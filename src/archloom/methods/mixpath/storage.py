@@ -7,8 +7,8 @@ from pathlib import Path
 from archloom.errors import ArchloomError
 from archloom.methods.mixpath.settings import MixPathSettings
 from archloom.networks.weights import is_whole
-from archloom.search.own import OwnNetwork
-from archloom.search.supernet_record import SupernetRecord
+from archloom.searching.own import OwnNetwork
+from archloom.searching.supernet_record import SupernetRecord
 
 
 @dataclass(frozen=True)

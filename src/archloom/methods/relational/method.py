@@ -16,9 +16,9 @@ from archloom.networks.relational.layouts import LAYOUTS
 from archloom.run.stage import Deadline
 from archloom.run.state import State
 from archloom.runs.clock import Duration
-from archloom.search.context import SearchContext
-from archloom.search.proposals import Proposal, Proposals
-from archloom.search.scaling import Scaler
+from archloom.searching.context import SearchContext
+from archloom.searching.proposals import Proposal, Proposals
+from archloom.searching.scaling import Scaler
 from archloom.targets.cost import Cost
 from archloom.topology.files import read_graphs
 from archloom.topology.generators import generate
@@ -66,7 +66,12 @@ class RelationalSearch(Method):
         def network(scale: float) -> Relational:
             suited = 32 if self._space == "mlp" else min(224, max(32, 32 * round(4 * scale)))
             pixels = size or max(16, min(context.images.native_size, suited))
-            shape = {"space": self._space, "size": pixels, "scale": width or round(scale, 5), "classes": context.images.classes}
+            shape = {
+                "space": self._space,
+                "size": pixels,
+                "scale": width or round(scale, 5),
+                "classes": context.images.classes,
+            }
             return Relational.model_validate({"graph": graph.code, "gather_below": self._gather_below(scale), **shape})
 
         ladder = [network(scale) for scale in ([width] if width else _SCALES)]

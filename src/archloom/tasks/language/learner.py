@@ -13,7 +13,7 @@ from archloom.run.stage import Deadline, Stage
 from archloom.run.trial import Trial, TrialState
 from archloom.runs.clock import Duration
 from archloom.runs.result import FINAL
-from archloom.search.proposals import Proposal
+from archloom.searching.proposals import Proposal
 from archloom.stages.export import Export
 from archloom.stages.learner import Exported, Learner
 from archloom.stages.propose import Propose

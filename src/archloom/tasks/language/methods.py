@@ -15,7 +15,7 @@ from archloom.run.run import Run
 from archloom.run.stage import Deadline
 from archloom.run.state import State
 from archloom.runs.clock import Duration
-from archloom.search.proposals import Proposal, Proposals
+from archloom.searching.proposals import Proposal, Proposals
 from archloom.storage import explain, is_file
 from archloom.targets.cost import Cost
 from archloom.tasks.language.naming import PUBLISHED
