@@ -66,11 +66,12 @@ class ReplayingStepper(Stepper):
 
     def __init__(self, network: nn.Module, optimiser: Optimiser, backend: Backend, recorder: Recorder) -> None:
         super().__init__(optimiser, backend)
-        self._network, self._recorder = network, recorder
+        self._network = network
+        self._recorder: Recorder | None = recorder  # None once a recording has failed
         self._trained = [each for group in optimiser.param_groups for each in group["params"]]
         self._recordings: dict[Hashable, tuple[Tape, list[Tensor], Tensor | None]] = {}
         self._tape: Tape | None = None  # while it records
-        self._has_failed, self._variables = False, dict[str, Tensor]()
+        self._variables = dict[str, Tensor]()
         self._peaks = torch.tensor([group["peak_lr"] for group in optimiser.param_groups], device=backend.device)
         self._rates = self._peaks.clone()
         for group, rate in zip(optimiser.param_groups, self._rates, strict=True):
@@ -85,9 +86,9 @@ class ReplayingStepper(Stepper):
 
     def run(self, key: Hashable, function: Callable[..., Any], *inputs: Any) -> Any:
         key = (key, *(each.shape for each in inputs))
-        if not (self._tape or self._has_failed or key in self._recordings):
-            self._record(key, function, [each.clone() for each in inputs])
-        if self._tape or self._has_failed:
+        if self._recorder and not self._tape and key not in self._recordings:
+            self._record(self._recorder, key, function, [each.clone() for each in inputs])
+        if self._tape or not self._recorder:
             return function(*inputs)
         tape, fixed_inputs, output = self._recordings[key]
         for fixed, given in zip(fixed_inputs, inputs, strict=True):
@@ -106,10 +107,10 @@ class ReplayingStepper(Stepper):
         torch.mul(self._peaks, share_of_peak, out=self._rates)
 
     def side_by_side(self, functions: Sequence[Callable[[], Result]]) -> list[Result]:
-        return self._recorder.side_by_side(functions) if self._tape else in_turn(functions)
+        return self._recorder.side_by_side(functions) if self._recorder and self._tape else in_turn(functions)
 
     def update(self) -> None:
-        if self._has_failed or not self._is_supernet:
+        if not (self._recorder and self._is_supernet):
             super().update()
         elif self._tape:
             self._record_update(self._tape)
@@ -136,23 +137,23 @@ class ReplayingStepper(Stepper):
             for parameter, gradient in gradients.items():
                 parameter.grad = gradient
 
-    def _record(self, key: Hashable, function: Callable[..., Any], inputs: list[Tensor]) -> None:
+    def _record(self, recorder: Recorder, key: Hashable, function: Callable[..., Any], inputs: list[Tensor]) -> None:
         try:
             # The rehearsal compiles kernels and creates the optimiser's state, which a capture must not.
-            with self._undone(), self._recording(key, Tape(None)):
+            with self._undone(), self._recording(recorder, key, Tape(None)):
                 function(*inputs)
-            with self._recording(key, tape := Tape(self._recorder)):
+            with self._recording(recorder, key, tape := Tape(recorder)):
                 self._recordings[key] = (tape, inputs, function(*inputs))
         except RuntimeError as error:  # as for lack of memory, since all options are held at once
             say(f"This network's steps cannot be recorded, so they are slower: {str(error).splitlines()[0]:.100}")
-            self._has_failed = True
+            self._recorder = None
             self._recordings.clear()
             for parameter in self._trained:
                 if not (self._is_supernet and parameter.grad is not None and parameter.grad.any()):
                     parameter.grad = None
 
     @contextmanager
-    def _recording(self, key: Hashable, tape: Tape) -> Iterator[None]:
+    def _recording(self, recorder: Recorder, key: Hashable, tape: Tape) -> Iterator[None]:
         def note_path(parameter: Tensor) -> None:
             self._paths[parameter].add(tape.path)
             self._differentiating.add(key)
@@ -168,7 +169,7 @@ class ReplayingStepper(Stepper):
                 stack.callback(group.update, capturable=False)
             stack.callback(setattr, self, "_tape", None)
             self._tape = tape
-            with self._recorder.recording(tape, self._network):
+            with recorder.recording(tape, self._network):
                 yield
 
     @contextmanager

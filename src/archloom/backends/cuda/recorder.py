@@ -2,6 +2,7 @@
 
 import gc
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -17,6 +18,7 @@ from archloom.backends.patching import patched
 Result = TypeVar("Result")
 
 _LANES = 8
+_recorders = weakref.WeakSet["Recorder"]()
 
 
 @cache
@@ -29,6 +31,11 @@ class Recorder:
     """The graphs of one training. They share a pool of memory, which is released with the last of them."""
 
     def __init__(self) -> None:
+        # Destroying a graph frees the cuBLAS workspace of its stream, also under other graphs (pytorch#193402).
+        # So an earlier training's must be gone first.
+        if _recorders:
+            gc.collect()
+        _recorders.add(self)
         self._stream, *self._lanes = _streams(torch.cuda.current_device())
         self._pool, self._graphs = torch.cuda.graph_pool_handle(), list[torch.cuda.CUDAGraph]()
 
