@@ -184,10 +184,10 @@ def test_acceleration_changes_neither_results_nor_the_network(name):
     assert not any("forward" in vars(layer) for layer in network.modules())
 
 
-def test_kernels_are_right_without_wide_vectors_or_fused_multiply_add(tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_kernels_are_right_without_wide_vectors_or_fused_multiply_add(monkeypatch):
     """LLVM's generic target has 128-bit vectors, as Arm's NEON has."""
     monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     finished = python("-m", "pytest", "-q", __file__, "-k", "match and pytorch")
     assert "5 passed" in finished.stdout, finished.stdout
 

@@ -24,6 +24,11 @@ CASES = [pytest.param(torch.float32, 2)] if IS_INTERPRETED else [
 on_each_case = pytest.mark.parametrize(("dtype", "images"), CASES)
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
 def assert_agree(layer, fast, reference, maps):
     """In the output, all gradients and the statistics."""
     results = []
@@ -65,7 +70,7 @@ def test_depthwise_convolutions(side, stride, padding, dilation, rectify, dtype,
 @pytest.mark.skipif(IS_INTERPRETED, reason="this is the interpreted run")
 def test_in_the_interpreter():
     """Triton reads the setting when it is imported."""
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", __file__]
     done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert "10 passed" in done.stdout
