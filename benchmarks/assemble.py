@@ -16,14 +16,14 @@ from scipy.stats import kendalltau
 from archloom import ArchloomError, Budget
 from archloom.arguments import make_request
 from archloom.backends.cpu.backend import keeping_freed_memory
+from archloom.clock import Duration
 from archloom.data.batches import make_batch
 from archloom.exports.onnx import export_classifier
 from archloom.inference.predictor import Predictor
 from archloom.methods.assemble.method import BlockAssembly
+from archloom.records.folder import RunFolder
+from archloom.records.result import Result
 from archloom.run.run import Run
-from archloom.runs.clock import Duration
-from archloom.runs.folder import RunFolder
-from archloom.runs.result import Result
 from archloom.searching.routes import Route
 from archloom.stages.lineup import set_up
 from archloom.tasks.classification.learner import Classifier

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import archloom
-from archloom.cost.machine import tables_folder
 from archloom.inference.files import find_images
+from archloom.targets.timings import tables_folder
 from benchmarks.images import generated_images
 
 _BARE_PREDICTION = """

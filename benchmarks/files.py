@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import archloom
-from archloom.cost.machine import tables_folder
+from archloom.targets.timings import tables_folder
 from benchmarks.images import generated_images
 from benchmarks.watching import measure_command
 

@@ -16,12 +16,12 @@ from torch.nn import functional as F
 
 from archloom import ArchloomError
 from archloom.data.dataset import read_dataset
-from archloom.methods.gdas.search import Search
 from archloom.methods.gdas.settings import GdasSettings
 from archloom.networks.cells.genotype import DARTS_OPERATIONS
 from archloom.networks.cells.nb201 import NB201_OPERATIONS
 from archloom.networks.cells.published import published_network
 from archloom.nn.choice import Choices
+from archloom.searching.gumbel import GumbelSearch
 from archloom.storage import cache_folder
 from archloom.training.checkpoints import TrainingState
 from archloom.training.recipes import RECIPES
@@ -99,7 +99,7 @@ def ours(space: str, data: Path) -> Iterator[Callable[[], None]]:
     choices, state = Choices(network), TrainingState(progress=0.1)
     recipe = RECIPES[settings.search_recipe].replace(batch_size=_BATCH)
     trainer = Trainer(images, recipe, ("mirror", "shift"), backend=our_backend(images))
-    search = Search(choices, _SIZE, trainer, settings, lambda logits: forced_logits(state.step, logits.shape))
+    search = GumbelSearch(choices, _SIZE, trainer, settings, lambda logits: forced_logits(state.step, logits.shape))
     if search.for_weights.batch_size < _BATCH:
         raise ArchloomError(f"{data} has too few images for batches of {_BATCH}.")
 

@@ -17,7 +17,7 @@ from archloom.backends.cpu.backend import CPU
 from archloom.data.batches import FLIPS
 from archloom.data.dataset import Dataset, read_dataset
 from archloom.methods.assemble.zoo import DEFAULT_ZOO
-from archloom.runs.result import Result
+from archloom.records.result import Result
 from archloom.storage import digest
 from archloom.training.invariance import harmless_augmentations
 from benchmarks import stock

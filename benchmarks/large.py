@@ -9,9 +9,9 @@ import joblib
 import numpy as np
 from PIL import Image
 
-from archloom.cost.machine import tables_folder
-from archloom.runs.result import Result
+from archloom.records.result import Result
 from archloom.storage import cache_folder
+from archloom.targets.timings import tables_folder
 from benchmarks.watching import measure_command
 
 _CLASSES, _PER_CLASS, _SIDE, _TEXTURE = 1000, 1300, 64, 128

@@ -15,14 +15,14 @@ from torch.nn import functional as F
 
 from archloom import Budget
 from archloom.backends.choosing import backend_on
-from archloom.cost.choices import ChoiceCosts
 from archloom.data.dataset import read_dataset
-from archloom.methods.mixpath.evolution import Region, nsga2
-from archloom.methods.mixpath.sampling import Sampler
-from archloom.methods.mixpath.scorer import Scorer
-from archloom.methods.mixpath.supernet import Supernet
 from archloom.networks.paths.architecture import MultiPath
 from archloom.nn.choice import Selection
+from archloom.searching.evolution import Region, nsga2
+from archloom.searching.sampling import Sampler
+from archloom.searching.supernet import Supernet
+from archloom.searching.supernet_costs import ChoiceCosts
+from archloom.searching.supernet_scorer import Scorer
 from archloom.training.recipes import RECIPES
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import HEADING, compare_with_peer, ratios_of

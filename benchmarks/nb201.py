@@ -17,9 +17,9 @@ from archloom.data.dataset import read_dataset
 from archloom.data.images import ImageSet
 from archloom.methods.gdas.spaces import Nb201Space
 from archloom.networks.cells.published import published_network
-from archloom.runs.result import Result
-from archloom.scores.ridge import RidgeProbe
+from archloom.records.result import Result
 from archloom.training.evaluation import run_over
+from archloom.training.ridge import RidgeProbe
 from benchmarks.assembly_rivals import naswot_of, use_batch_statistics
 from benchmarks.store import kept, results_folder
 from benchmarks.tables import read_table, required

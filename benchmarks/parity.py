@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from archloom.backends.cpu.backend import CPU
+from archloom.clock import Duration
 from archloom.data.dataset import Dataset, read_dataset
-from archloom.pipeline.demo import demo_images
-from archloom.runs.clock import Duration
+from archloom.data.demo import demo_images
 from archloom.training.evaluation import calibrate_norms, validate
 from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH

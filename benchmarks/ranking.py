@@ -14,23 +14,23 @@ from scipy.stats import kendalltau
 
 from archloom import Budget
 from archloom.backends.cpu.backend import CPU
+from archloom.clock import Duration
 from archloom.data.batches import make_batch
 from archloom.data.dataset import Dataset, read_dataset
 from archloom.methods.mixpath.diagnosis import norm_ratios, path_features
-from archloom.methods.mixpath.evolution import nsga2, random_search
 from archloom.methods.mixpath.method import MixPath
-from archloom.methods.mixpath.sampling import Sampler
-from archloom.methods.mixpath.scorer import Score, Scorer
 from archloom.methods.mixpath.settings import MixPathSettings
 from archloom.networks.paths.blocks import SLOT_OPERATIONS
 from archloom.nn.choice import Selection
+from archloom.records.folder import RunFolder
 from archloom.run.request import Request
 from archloom.run.run import Run
 from archloom.run.stage import Deadline
-from archloom.runs.clock import Duration
-from archloom.runs.folder import RunFolder
 from archloom.searching.context import SearchContext
+from archloom.searching.evolution import nsga2, random_search
+from archloom.searching.sampling import Sampler
 from archloom.searching.supernet_record import SupernetRecord
+from archloom.searching.supernet_scorer import Score, Scorer
 from archloom.training.evaluation import validate
 from archloom.training.recipes import FROM_SCRATCH
 from archloom.training.throughput import Throughput

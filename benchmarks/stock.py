@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 from archloom.inference.session import INPUT, measure_latency
-from archloom.scores.ridge import best_sharpness
+from archloom.training.ridge import best_sharpness
 from benchmarks.easy import autocast_wins
 
 _SIZES = range(32, 225, 16)

@@ -20,7 +20,7 @@ from archloom.data.dataset import read_dataset
 from archloom.data.images import ImageSet
 from archloom.data.resident import sampling_source
 from archloom.networks.relational.architecture import Relational
-from archloom.pipeline.sweep import GATHER_BELOW
+from archloom.stages.sweep import GATHER_BELOW
 from archloom.topology.generators import generate
 from archloom.topology.graph import Graph
 from archloom.training.groups import Group

@@ -45,7 +45,7 @@ def _brisk(monkeypatch):
 def now(monkeypatch):
     """The time that every clock reads, which moves only when the test moves it."""
     time = SimpleNamespace(seconds=0.0, monotonic=lambda: time.seconds)
-    monkeypatch.setattr("archloom.runs.clock.time", time)
+    monkeypatch.setattr("archloom.clock.time", time)
     return time
 
 

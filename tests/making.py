@@ -17,9 +17,9 @@ from archloom import Budget
 from archloom.backends.cpu.backend import CPU
 from archloom.data.images import ImageSet
 from archloom.data.store import PixelStore
+from archloom.records.folder import RunFolder
 from archloom.run.request import Request
 from archloom.run.run import Run
-from archloom.runs.folder import RunFolder
 from archloom.searching.context import SearchContext
 from archloom.topology.graph import Graph
 from archloom.training.checkpoints import Checkpoint

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from archloom import capacity, cgroups
+from archloom.clock import Clock
 from archloom.cores import usable_cores
 from archloom.run.runtime import working
-from archloom.runs.clock import Clock
 from tests.making import python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits are read on Linux only")

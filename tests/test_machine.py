@@ -23,13 +23,13 @@ import archloom
 from archloom import ArchloomError, Budget, progress
 from archloom.arguments import make_request
 from archloom.cli.app import main
+from archloom.clock import WAITING, Clock, Duration
 from archloom.exports.onnx import to_onnx
 from archloom.inference.session import open_session
 from archloom.interrupts import stopping_on_sigterm
 from archloom.methods.assemble import zoo as zoo_module
 from archloom.networks.donors import load_donor
 from archloom.run.runtime import working
-from archloom.runs.clock import WAITING, Clock, Duration
 from archloom.stages.train import Train
 from archloom.targets import onnx
 from archloom.tasks.language import task as language

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from archloom.data.dataset import read_dataset
-from archloom.pipeline.demo import demo_images
+from archloom.data.demo import demo_images
 from benchmarks.__main__ import NAMES
 from tests.making import python
 

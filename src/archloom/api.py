@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from archloom.clock import Clock
 from archloom.errors import ArchloomError
 from archloom.progress import breaking_silence
-from archloom.runs.clock import Clock
-from archloom.runs.folder import RunFolder
+from archloom.records.folder import RunFolder
 from archloom.targets.budget import Budget
 
 if TYPE_CHECKING:
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from archloom.inference.pictures import ImageSource
     from archloom.inference.predictor import Prediction
     from archloom.networks.custom import UserSpace
+    from archloom.records.result import Export, Result
+    from archloom.records.stored import Timing
     from archloom.run.request import Request
-    from archloom.runs.result import Export, Result
-    from archloom.runs.stored import Timing
     from archloom.tasks.classification.evaluation import Evaluation
     from archloom.tasks.classification.model import Model
     from archloom.tasks.classification.task import Check
@@ -31,12 +31,12 @@ PathLike = str | os.PathLike[str]
 
 
 def search(
-    data: "Data",
+    data: Data,
     *,
     out: PathLike,
     budget: Budget | None = None,
     method: str | None = None,
-    space: "str | UserSpace | None" = None,
+    space: str | UserSpace | None = None,
     size: int | None = None,
     epochs: int | None = None,
     seed: int | None = None,
@@ -54,7 +54,7 @@ def search(
     mixpath: Mapping[str, Any] | None = None,
     relational: Mapping[str, Any] | None = None,
     training: Mapping[str, Any] | None = None,
-) -> "Result | TextResult":
+) -> Result | TextResult:
     """Find, train and export the most accurate network for `data` that fits `budget`, into the folder `out`.
 
     `data` is a path, a name such as "cifar10", a DataFrame, `(images, labels)`, a Dataset, or a dictionary of those by
@@ -74,11 +74,11 @@ def search(
 
 def train(
     architecture: PathLike,
-    data: "Data",
+    data: Data,
     *,
     out: PathLike,
     budget: Budget | None = None,
-    space: "UserSpace | None" = None,
+    space: UserSpace | None = None,
     size: int | None = None,
     epochs: int | None = None,
     seed: int | None = None,
@@ -92,7 +92,7 @@ def train(
     assemble: Mapping[str, Any] | None = None,
     gdas: Mapping[str, Any] | None = None,
     training: Mapping[str, Any] | None = None,
-) -> "Result | TextResult":
+) -> Result | TextResult:
     """Train and export one network. Options are as for `search`.
 
     `architecture` is an architecture.json or its run folder, a timm model's name, a published name such as "gdas-v1",
@@ -115,11 +115,11 @@ def train(
 
 
 def check(
-    data: "Data",
+    data: Data,
     *,
     budget: Budget | None = None,
     method: str | None = None,
-    space: "str | UserSpace | None" = None,
+    space: str | UserSpace | None = None,
     size: int | None = None,
     labels: str | None = None,
     group: str | None = None,
@@ -130,7 +130,7 @@ def check(
     gdas: Mapping[str, Any] | None = None,
     mixpath: Mapping[str, Any] | None = None,
     relational: Mapping[str, Any] | None = None,
-) -> "Check | TextCheck":
+) -> Check | TextCheck:
     """Read the data and test the budget as a search would, without searching or training."""
     layout = {"labels": labels, "group": group, "split": split, "ignore": ignore}
     tables = {"assemble": assemble, "gdas": gdas, "mixpath": mixpath, "relational": relational}
@@ -144,14 +144,14 @@ def check(
         return cast("Check | TextCheck", task_for(request.space).check(data, run))
 
 
-def demo(out: PathLike = "demo-run", budget: Budget | None = None) -> "Result | TextResult":
+def demo(out: PathLike = "demo-run", budget: Budget | None = None) -> Result | TextResult:
     """Search on 5,000 handwritten digits; by default for 1 ms and two minutes."""
-    from archloom.pipeline.demo import demo_images
+    from archloom.data.demo import demo_images
 
     return search(demo_images(), out=out, budget=Budget(latency="1ms", time="2m").overridden_by(budget or Budget()))
 
 
-def load(model: PathLike, space: "UserSpace | None" = None) -> "Model | LanguageModel":
+def load(model: PathLike, space: UserSpace | None = None) -> Model | LanguageModel:
     """Open a run folder or an exported .onnx file. The `module` of a run on your own space needs that `space`."""
     from archloom.inference.predictor import NoClassifierError
     from archloom.tasks.classification.model import Model
@@ -164,18 +164,18 @@ def load(model: PathLike, space: "UserSpace | None" = None) -> "Model | Language
         return LanguageModel(model)
 
 
-def predict(model: PathLike, images: "ImageSource | list[ImageSource]") -> "list[Prediction]":
+def predict(model: PathLike, images: ImageSource | list[ImageSource]) -> list[Prediction]:
     return load(model).predict(images)  # type: ignore[arg-type]
 
 
-def evaluate(model: PathLike, data: "Data", **layout: Any) -> "Evaluation | TextEvaluation":
+def evaluate(model: PathLike, data: Data, **layout: Any) -> Evaluation | TextEvaluation:
     """`labels`, `group`, `split` and `ignore` are as for `search`."""
     from archloom.tasks.classification.model import Model
 
     return opened.evaluate(data, **layout) if isinstance(opened := load(model), Model) else opened.evaluate(data)
 
 
-def measure(model: PathLike) -> "Timing":
+def measure(model: PathLike) -> Timing:
     return load(model).measure()
 
 
@@ -186,9 +186,9 @@ def export(
     int8: bool = False,
     candidate: int | None = None,
     out: PathLike | None = None,
-    data: "Data | None" = None,
-    space: "UserSpace | None" = None,
-) -> "Export":
+    data: Data | None = None,
+    space: UserSpace | None = None,
+) -> Export:
     """Write the winner or another trained `candidate` as "onnx" or "pt2", into the run folder or to `out`.
 
     `int8` quantises an ONNX file and measures it. It needs the run's `data` only if that has moved or was in memory.
@@ -216,8 +216,8 @@ def report(run: PathLike) -> Path:
 
 
 def _request(
-    budget: Budget | None, config: PathLike | None, space: "str | UserSpace | None", **options: Any
-) -> "tuple[Request, UserSpace | None]":
+    budget: Budget | None, config: PathLike | None, space: str | UserSpace | None, **options: Any
+) -> tuple[Request, UserSpace | None]:
     """The request, and the user's own space if it is for one."""
     from archloom.arguments import make_request
 
@@ -228,7 +228,7 @@ def _request(
     return make_request(budget, config, {**options, "own_space": fingerprint(space)}), space
 
 
-def _run(data: "Data", out: PathLike, *arguments: Any, **options: Any) -> "Result | TextResult":
+def _run(data: Data, out: PathLike, *arguments: Any, **options: Any) -> Result | TextResult:
     """Carries out the request that `_request` makes of the further arguments."""
     clock = Clock()
     request, own_space = _request(*arguments, **options)
@@ -236,7 +236,7 @@ def _run(data: "Data", out: PathLike, *arguments: Any, **options: Any) -> "Resul
     from archloom.run.run import Run
     from archloom.tasks.catalogue import task_for
 
-    def lead() -> "Result | TextResult":
+    def lead() -> Result | TextResult:
         run = Run.open(request, RunFolder(Path(out)), clock, own_space)
         return carry_out(run, partial(task_for(request.space, request.architecture), data))
 

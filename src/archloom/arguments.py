@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError, create_model
 
@@ -16,8 +16,6 @@ from archloom.storage import Value, explain
 from archloom.targets.budget import Budget
 
 _DEFAULT_TIME = Budget(time="10m")
-
-Checked = TypeVar("Checked", bound=Value)
 
 
 class SweepRequest(Request):
@@ -64,7 +62,7 @@ def make_sweep_request(budget: Budget, options: Mapping[str, Any]) -> SweepReque
     )
 
 
-def _validated(kind: type[Checked], settings: Mapping[str, Any]) -> Checked:
+def _validated[Checked: Value](kind: type[Checked], settings: Mapping[str, Any]) -> Checked:
     try:
         return kind.model_validate(settings)
     except ValidationError as error:

@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from archloom.clock import Clock
 from archloom.errors import ArchloomError
 from archloom.progress import progress_bar
-from archloom.runs.clock import Clock
-from archloom.runs.folder import RunFolder
+from archloom.records.folder import RunFolder
 from archloom.storage import digest
 from archloom.targets.budget import Budget
 from archloom.topology.files import read_graphs
@@ -80,7 +80,7 @@ def measure(graphs: Graphs, directed: bool | None = None) -> list[dict[str, Any]
 
 
 def sweep(
-    data: "Data",
+    data: Data,
     *,
     out: PathLike,
     graphs: Graphs | None = None,
@@ -132,7 +132,7 @@ def sweep(
         return carry_out(Run.open(request, RunFolder(Path(out)), clock), partial(GraphStudy, data, chosen, request))
 
 
-def analyse(tables: PathLike | Sequence[PathLike], out: PathLike | None = None) -> "Analysis":
+def analyse(tables: PathLike | Sequence[PathLike], out: PathLike | None = None) -> Analysis:
     """Sweet spots, fits, correlations and seed noise. With `out`, the figures are written to that folder."""
     from archloom.topology import analysis, results
 

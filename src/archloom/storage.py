@@ -97,7 +97,7 @@ class Document(Value):
         """For what can be made again: None if the file is missing or damaged."""
         try:
             return cls.read(path)
-        except (FileNotFoundError, ArchloomError):
+        except FileNotFoundError, ArchloomError:
             return None
 
     @classmethod

@@ -13,13 +13,13 @@ from torch.testing import assert_close
 import archloom
 from archloom import Budget
 from archloom.backends.choosing import backend_on
+from archloom.clock import Duration
 from archloom.data import batches, resident
 from archloom.data.batches import CROPS, FLIPS, make_batch
 from archloom.networks.cells.published import published_network
 from archloom.networks.paths.architecture import MultiPath
 from archloom.networks.relational.architecture import Relational
 from archloom.nn.choice import Choices
-from archloom.runs.clock import Duration
 from archloom.topology.generators import generate
 from archloom.training import memory
 from archloom.training.distillation import Student, TeacherTargets

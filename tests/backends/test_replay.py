@@ -12,15 +12,15 @@ from torch import nn
 from archloom.backends.backend import Backend
 from archloom.backends.cuda.layers import corrected_forwards
 from archloom.backends.patching import patched
-from archloom.methods.gdas.search import Search
+from archloom.clock import Duration
 from archloom.methods.gdas.settings import GdasSettings
-from archloom.methods.mixpath.sampling import Sampler
-from archloom.methods.mixpath.supernet import Supernet
 from archloom.networks.cells.published import published_network
 from archloom.networks.paths.architecture import MultiPath
 from archloom.networks.relational.architecture import Relational
 from archloom.nn.choice import Choice, Choices
-from archloom.runs.clock import Duration
+from archloom.searching.gumbel import GumbelSearch
+from archloom.searching.sampling import Sampler
+from archloom.searching.supernet import Supernet
 from archloom.topology.generators import generate
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.distillation import TeacherTargets
@@ -106,7 +106,7 @@ def test_a_gdas_search(both_ways, cell, gradient):
         choices, settings = Choices(network), GdasSettings(gradient=gradient, warm_up=0.2)
         # A replay also decays the weights on an edge that `none` has cut off, as the authors' code does.
         recipe = SGD.replace(weight_decay=0, momentum=0, learning_rate=1e-4)
-        search = Search(choices, 16, trainer(recipe, backend), settings, lambda logits: logits)
+        search = GumbelSearch(choices, 16, trainer(recipe, backend), settings, lambda logits: logits)
         search.run(Duration(epochs=1), None)
         return search.logits
 

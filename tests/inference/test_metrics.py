@@ -7,7 +7,7 @@ from sklearn.dummy import DummyClassifier
 from archloom.inference.headline import comparisons, percent
 from archloom.inference.intervals import effective_size, wilson
 from archloom.inference.metrics import Figures, compare_labels
-from archloom.runs.result import Result
+from archloom.records.result import Result
 from tests.fixtures.release_0_4 import stored_run
 
 

@@ -9,7 +9,6 @@ from torch import nn
 from torch.testing import assert_close
 
 from archloom import Budget
-from archloom.cost.measure import count_network
 from archloom.methods.assemble import zoo as zoo_module
 from archloom.methods.assemble.method import BlockAssembly, WholeModels
 from archloom.methods.assemble.router import Router
@@ -20,6 +19,7 @@ from archloom.methods.assemble.zoo import unit_tables
 from archloom.networks.donors import Donor, DonorRecord, load_donor
 from archloom.run.stage import Deadline
 from archloom.searching.stitching import Scorer
+from archloom.targets.counting import count_network
 from archloom.training.evaluation import validate
 from tests.making import CPU, context_for, image_set, save_donor, striped_images
 

@@ -5,13 +5,13 @@ from torch.testing import assert_close
 
 import archloom
 from archloom import Budget
-from archloom.cost.measure import count_network
 from archloom.methods.catalogue import METHODS, Listing
 from archloom.methods.contract import Method
 from archloom.networks.relational.architecture import Relational
 from archloom.nn import Choice
 from archloom.searching.proposals import Proposal, Proposals
 from archloom.targets.cost import Cost
+from archloom.targets.counting import count_network
 from archloom.topology.graph import Graph
 from archloom.training.recipes import FROM_SCRATCH
 from examples.own_space import space as own_space

@@ -9,9 +9,9 @@ from torch import nn
 
 import archloom
 from archloom import ArchloomError, Budget
-from archloom.methods.mixpath.scorer import Scorer
-from archloom.methods.mixpath.supernet import Supernet
 from archloom.nn import Choice, Zero
+from archloom.searching.supernet import Supernet
+from archloom.searching.supernet_scorer import Scorer
 from examples.own_space import space
 from tests.making import noise_images, python, write_folder
 

@@ -8,12 +8,12 @@ from torch import nn
 
 from archloom import Budget
 from archloom.methods.gdas.method import Gdas
-from archloom.methods.gdas.search import Search
 from archloom.methods.gdas.settings import GdasSettings
 from archloom.methods.gdas.spaces import DartsSpace, Nb201Space
 from archloom.networks.cells.genotype import Genotype
 from archloom.nn import Choice, Zero
 from archloom.run.stage import Deadline
+from archloom.searching.gumbel import GumbelSearch
 from archloom.searching.own import OwnNetwork
 from archloom.searching.steering import Steering
 from archloom.training.checkpoints import Checkpoint
@@ -57,7 +57,7 @@ def test_a_limit_steers_the_sampling_and_binds_the_result():
 
 
 def test_an_interrupted_search_resumes_to_the_same_logits(tmp_path, monkeypatch):
-    checkpoint, advance = Checkpoint(tmp_path / "search", interval_seconds=0), Search.advance
+    checkpoint, advance = Checkpoint(tmp_path / "search", interval_seconds=0), GumbelSearch.advance
     unbroken = planted_search(search_epochs=4).propose(Deadline()).record
 
     def failing(search, stepper, state):
@@ -66,7 +66,7 @@ def test_an_interrupted_search_resumes_to_the_same_logits(tmp_path, monkeypatch)
         return advance(search, stepper, state)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Search, "advance", failing)
+        patch.setattr(GumbelSearch, "advance", failing)
         with pytest.raises(KeyboardInterrupt):
             planted_search(search_epochs=4).propose(Deadline(), checkpoint)
     assert planted_search(search_epochs=4).propose(Deadline(), checkpoint).record["choices"] == unbroken["choices"]

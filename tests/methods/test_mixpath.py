@@ -8,16 +8,16 @@ import torch
 from scipy.stats import gmean
 
 from archloom import Budget
-from archloom.cost.choices import ChoiceCosts
+from archloom.clock import Duration
 from archloom.methods.mixpath.diagnosis import norm_ratios
-from archloom.methods.mixpath.evolution import Region, nsga2, random_search
-from archloom.methods.mixpath.sampling import Sampler
-from archloom.methods.mixpath.scorer import Scorer
-from archloom.methods.mixpath.supernet import Supernet
 from archloom.networks.paths.architecture import MultiPath
 from archloom.nn import Choice, ShadowNorm
 from archloom.nn.choice import Choices
-from archloom.runs.clock import Duration
+from archloom.searching.evolution import Region, nsga2, random_search
+from archloom.searching.sampling import Sampler
+from archloom.searching.supernet import Supernet
+from archloom.searching.supernet_costs import ChoiceCosts
+from archloom.searching.supernet_scorer import Scorer
 from archloom.training.evaluation import calibrate_norms, run_over, validate
 from archloom.training.recipes import FROM_SCRATCH
 from archloom.training.trainer import Trainer

@@ -3,12 +3,12 @@ import torch
 from torch.nn import functional as F
 
 from archloom import ArchloomError
-from archloom.cost.measure import count_network
 from archloom.networks.cells.genotype import Genotype
 from archloom.networks.cells.operations import FactorisedReduce
 from archloom.networks.cells.published import GENOTYPES, published_network
 from archloom.networks.families import read_architecture
 from archloom.nn.choice import Choices
+from archloom.targets.counting import count_network
 from archloom.training.auxiliary import WithAuxiliaryHead
 
 MIXED = str(Genotype(GENOTYPES["gdas-v1"].normal, None))

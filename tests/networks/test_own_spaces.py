@@ -11,13 +11,13 @@ from torch.testing import assert_close
 
 import archloom
 from archloom import ArchloomError
-from archloom.cost.measure import count_network
 from archloom.exports.onnx import export_classifier, to_onnx
 from archloom.exports.portable import to_pt2
 from archloom.inference.predictor import Predictor
 from archloom.networks.idioms import allow_idioms
 from archloom.nn import Choice
 from archloom.searching.own import OwnNetwork
+from archloom.targets.counting import count_network
 from tests.fixtures.release_0_4 import stored_run
 from tests.making import CPU
 

@@ -2,12 +2,12 @@ import pytest
 import torch
 from torch import nn
 
-from archloom.cost.measure import count_network
 from archloom.exports.folding import fold
-from archloom.methods.mixpath.supernet import Supernet
 from archloom.networks.paths.architecture import MultiPath
 from archloom.nn.choice import Sum
 from archloom.nn.layers import conv_norm
+from archloom.searching.supernet import Supernet
+from archloom.targets.counting import count_network
 
 
 def counts(space, decisions):

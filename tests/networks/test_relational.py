@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 from archloom.backends.cpu.acceleration import accelerated
-from archloom.cost.measure import count_network
 from archloom.exports.onnx import export_classifier
 from archloom.networks.relational.architecture import Relational
 from archloom.networks.relational.layouts import LAYOUTS
 from archloom.nn.masked import GatheredLinear, MaskedConv, MaskedLinear, slice_sizes
+from archloom.targets.counting import count_network
 from archloom.topology.generators import generate
 from archloom.topology.graph import Graph
 from benchmarks.graphs import reference_ws_flex

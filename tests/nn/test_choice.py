@@ -6,14 +6,14 @@ from torch.nn import functional as F
 
 from archloom import ArchloomError
 from archloom.backends.cpu.acceleration import accelerated
-from archloom.cost.choices import ChoiceCosts
-from archloom.cost.measure import count_network
 from archloom.networks.cells.graph import Graph
 from archloom.networks.cells.published import published_network
 from archloom.networks.paths.architecture import MultiPath
 from archloom.nn import Choice, ShadowNorm, Zero
 from archloom.nn.choice import Choices
 from archloom.nn.gumbel import Draw, choice_slopes
+from archloom.searching.supernet_costs import ChoiceCosts
+from archloom.targets.counting import count_network
 
 ANY_CELL = "|none~0|+|none~0|none~1|+|none~0|none~1|none~2|"
 

@@ -6,8 +6,8 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 
+from archloom.records.result import Result
 from archloom.reports import outcome
-from archloom.runs.result import Result
 from tests.reports.test_results import STORED, finalist
 
 

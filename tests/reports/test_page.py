@@ -9,8 +9,8 @@ import pytest
 
 import archloom
 from archloom.networks.families import read_architecture
+from archloom.records.result import Result
 from archloom.reports.diagrams import diagram
-from archloom.runs.result import Result
 from tests.fixtures.release_0_4 import stored_run
 from tests.making import striped_images, write_folder
 

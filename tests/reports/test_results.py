@@ -9,7 +9,7 @@ import pytest
 import archloom
 from archloom.cli import output
 from archloom.inference.metrics import compare_labels
-from archloom.runs.result import Candidate, Result
+from archloom.records.result import Candidate, Result
 from archloom.tasks.classification.evaluation import Evaluation
 from tests.fixtures.release_0_4 import stored_run
 

@@ -5,13 +5,13 @@ from pydantic import ValidationError
 
 from archloom import ArchloomError, Budget
 from archloom.arguments import make_request
+from archloom.clock import Clock
+from archloom.records.folder import RunFolder
 from archloom.run.driver import run_stages
 from archloom.run.policy import Policy
 from archloom.run.run import Run
 from archloom.run.stage import Stage
 from archloom.run.state import State
-from archloom.runs.clock import Clock
-from archloom.runs.folder import RunFolder
 from archloom.targets.cost import Cost
 
 

@@ -11,8 +11,8 @@ from torch.testing import assert_close
 
 import archloom
 from archloom import ArchloomError, Budget
+from archloom.records.result import Result
 from archloom.run.run import Run
-from archloom.runs.result import Result
 from archloom.searching.stitching import Scorer
 from archloom.stages.train import Train
 from archloom.training.trainer import Trainer

@@ -12,9 +12,9 @@ from archloom import Budget
 from archloom.arguments import make_request
 from archloom.cli import output
 from archloom.errors import DivergedError
+from archloom.records.result import HeldOut
 from archloom.run.policy import RacePolicy
 from archloom.run.trial import Trial
-from archloom.runs.result import HeldOut
 from archloom.stages.export import Export
 from archloom.stages.images import ImageLearner
 from archloom.stages.ranking import ranked, tie_breaker

@@ -8,8 +8,8 @@ import torch
 import archloom
 from archloom import ArchloomError, Budget
 from archloom.backends.backend import Backend
+from archloom.clock import Duration
 from archloom.networks.relational.architecture import Relational
-from archloom.runs.clock import Duration
 from archloom.topology.generators import generate
 from archloom.training.groups import Group
 from archloom.training.recipes import RECIPES

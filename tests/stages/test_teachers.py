@@ -11,9 +11,9 @@ from torch import nn
 
 import archloom
 from archloom import Budget
+from archloom.clock import Duration
 from archloom.data.dataset import read_dataset
-from archloom.runs.clock import Duration
-from archloom.runs.result import Result
+from archloom.records.result import Result
 from archloom.stages import distil
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.distillation import TeacherTargets

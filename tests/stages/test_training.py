@@ -7,7 +7,7 @@ from torch import nn
 
 import archloom
 from archloom import Budget
-from archloom.runs.clock import Duration
+from archloom.clock import Duration
 from archloom.training.evaluation import run_over, sharpen
 from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH
 from archloom.training.trainer import Trainer

@@ -5,8 +5,8 @@ import timm
 import torchvision
 
 from archloom import ArchloomError, Budget
-from archloom.cost.measure import count_network
 from archloom.targets.cost import Cost
+from archloom.targets.counting import count_network
 
 
 @pytest.mark.parametrize(

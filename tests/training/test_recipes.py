@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from archloom.clock import Duration
 from archloom.networks.cells.published import published_network
 from archloom.nn.layers import DropsPaths
-from archloom.runs.clock import Duration
 from archloom.training.recipes import RECIPES
 from archloom.training.trainer import Trainer
 from tests.making import image_set, striped_images

@@ -13,10 +13,10 @@ from torch import nn
 from torch.testing import assert_close
 
 from archloom.backends.cpu.backend import CPU
+from archloom.clock import Duration
 from archloom.data.batches import CROPS, FLIPS, make_batch
 from archloom.errors import DivergedError
 from archloom.interrupts import handling
-from archloom.runs.clock import Duration
 from archloom.training import loop
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import adapt_norms, validate
@@ -86,7 +86,7 @@ def test_a_checkpoint_of_a_longer_training_is_taken_to_its_end(tmp_path):
 def test_a_deadline_ends_the_training_as_the_rate_reaches_zero(monkeypatch):
     rates = []
     monkeypatch.setattr(loop.Optimiser, "set_learning_rate", lambda self, share: rates.append(share))
-    monkeypatch.setattr("archloom.runs.clock.time", type("OneSecondAStep", (), {"monotonic": lambda: len(rates)}))
+    monkeypatch.setattr("archloom.clock.time", type("OneSecondAStep", (), {"monotonic": lambda: len(rates)}))
     Trainer(STRIPES, FROM_SCRATCH).train(small_network(), 32, Duration(seconds=20))
     assert len(rates) == 20
     assert max(rates[0], rates[-1]) < 0.1 < 0.95 < max(rates)

@@ -4,15 +4,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 if TYPE_CHECKING:
     from archloom.backends.cuda.recorder import Recorder
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Backend:
     def has_bfloat16(self) -> bool:
         return False
 
-    def place(self, network: Network) -> Network:
+    def place[Network: nn.Module](self, network: Network) -> Network:
         """Moves the network to the device, with channels last."""
 
         def placed(tensor: Tensor) -> Tensor:
@@ -54,7 +52,7 @@ class Backend:
         self.place(network)
         yield
 
-    def recorder(self) -> "Recorder | None":
+    def recorder(self) -> Recorder | None:
         """What records a training's steps, on a device that can replay them."""
         return None
 

@@ -102,14 +102,14 @@ def analyse(
     print(analysis.model_dump_json() if as_json else "\n".join(_describe(analysis)))
 
 
-def _describe(analysis: "Analysis") -> list[str]:
+def _describe(analysis: Analysis) -> list[str]:
     lines = [line for name, family in analysis.families.items() for line in _describe_family(name, family)]
     if len(analysis.families) > 1:
         lines.append(f"Common sweet spot: {_rectangle(analysis.common_sweet_spot) or 'none'}")
     return lines + [f"Correlation of {pair}: {value:.2f}" for pair, value in analysis.family_correlations.items()]
 
 
-def _describe_family(name: str, family: "FamilyAnalysis") -> list[str]:
+def _describe_family(name: str, family: FamilyAnalysis) -> list[str]:
     def listed(figures: dict[str, float | None]) -> str:
         return ", ".join(f"{what} {value:.2f}" for what, value in figures.items() if value is not None)
 
@@ -132,5 +132,5 @@ def _describe_family(name: str, family: "FamilyAnalysis") -> list[str]:
     return [f"{name}: {family.graphs} graphs", *(f"  {title}: {text}" for title, text in parts.items() if text)]
 
 
-def _rectangle(spot: "Rectangle | None") -> str:
+def _rectangle(spot: Rectangle | None) -> str:
     return "C {:.2f}–{:.2f}, L {:.2f}–{:.2f}".format(*spot.clustering, *spot.path_length) if spot else ""

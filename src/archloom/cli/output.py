@@ -15,8 +15,8 @@ from archloom.tables import as_text
 if TYPE_CHECKING:
     from archloom.inference.metrics import Figures
     from archloom.inference.predictor import Prediction
-    from archloom.runs.result import Export, Outcome, Result
-    from archloom.runs.stored import Timing
+    from archloom.records.result import Export, Outcome, Result
+    from archloom.records.stored import Timing
     from archloom.tasks.classification.evaluation import Evaluation
     from archloom.tasks.classification.task import Check
 
@@ -25,7 +25,7 @@ _MOST_ROWS = 30
 _STAGES = ("start", "search", "finalists", "teacher", "training", "export")  # the rest is first use
 
 
-def print_network(result: "Outcome", out: Path) -> None:
+def print_network(result: Outcome, out: Path) -> None:
     measured = costs(result.params, result.macs, result.latency_ms, result.request["budget"])
     print(f"{result.description}\n{measured}; made in {result.seconds:.0f} s")
     for note in result.notes:
@@ -38,7 +38,7 @@ def print_files(out: Path) -> None:
     print(f"Model: {out / 'model.onnx'}   Report: {out / 'report.html'}")
 
 
-def print_result(result: "Result", out: Path) -> None:
+def print_result(result: Result, out: Path) -> None:
     print_network(result, out)
     if (test := result.test) is None:
         return
@@ -51,7 +51,7 @@ def print_result(result: "Result", out: Path) -> None:
     print(f"Next: archloom predict {shlex.quote(str(out))} IMAGE")
 
 
-def _print_figures(figures: "Figures", part: str) -> None:
+def _print_figures(figures: Figures, part: str) -> None:
     print(f"Accuracy: {percent(figures.accuracy, 2)} {scope(figures, part)}")
     for line in comparisons(figures):
         print(f"  {line}")
@@ -59,7 +59,7 @@ def _print_figures(figures: "Figures", part: str) -> None:
         print(f"Warning: {warning}")
 
 
-def _print_stock_rival(result: "Result") -> None:
+def _print_stock_rival(result: Result) -> None:
     winner, stock = result.candidates[result.winner], [each for each in result.candidates if each.stock and each.race]
     if stock and winner.race and not winner.stock:
         own, rival = winner.race[0], max(each.race[0] for each in stock)
@@ -67,7 +67,7 @@ def _print_stock_rival(result: "Result") -> None:
         print(f"After the race's first round it had {percent(own)} and the stock model {percent(rival)}.{gap}")
 
 
-def _may_gain_from_more_time(result: "Result") -> bool:
+def _may_gain_from_more_time(result: Result) -> bool:
     """Whether a search that still makes mistakes used up its time and found only networks far below the limits."""
     limits = result.request["budget"]
     limited = [name for name in ("params", "macs", "latency_ms") if limits[name]]
@@ -78,7 +78,7 @@ def _may_gain_from_more_time(result: "Result") -> bool:
     return bool(used < _LITTLE_OF_A_LIMIT and on_the_clock > _MOST_OF_THE_TIME * limits["seconds"])
 
 
-def print_export(export: "Export") -> None:
+def print_export(export: Export) -> None:
     print(export.path)
     if export.architecture:
         command = f"archloom train {shlex.quote(str(export.architecture))} DATA --out RUN"
@@ -92,7 +92,7 @@ def print_export(export: "Export") -> None:
         print("The run may have trained on those, so the test figure is the one to quote.")
 
 
-def print_timing(timing: "Timing") -> None:
+def print_timing(timing: Timing) -> None:
     print(f"{timing.latency_ms:.3g} ms for one input on one thread")
     if timing.made_latency_ms:
         ratio = timing.latency_ms / timing.made_latency_ms
@@ -103,7 +103,7 @@ def print_timing(timing: "Timing") -> None:
         print(" to get the --latency for a search there.")
 
 
-def print_check(check: "Check") -> None:
+def print_check(check: Check) -> None:
     print("\n".join(check.data.describe()))
     print(f"Classes: {', '.join(check.data.classes)}")
     for note in check.notes:
@@ -122,7 +122,7 @@ def print_check(check: "Check") -> None:
         print(f"The search would get about {check.search_seconds:.0f} s and the winner {check.training_seconds:.0f} s.")
 
 
-def print_predictions(answers: Iterable["Prediction | ArchloomError"]) -> bool:
+def print_predictions(answers: Iterable[Prediction | ArchloomError]) -> bool:
     """Returns whether every input was read."""
     from archloom.data.listing import printable
 
@@ -138,7 +138,7 @@ def print_predictions(answers: Iterable["Prediction | ArchloomError"]) -> bool:
     return complete
 
 
-def print_evaluation(evaluation: "Evaluation") -> None:
+def print_evaluation(evaluation: Evaluation) -> None:
     for message in evaluation.skipped:
         say(f"archloom: {message}")
     say("\n".join([f"The labels come from {evaluation.labels_from}.", *evaluation.notes]))
@@ -153,7 +153,7 @@ def print_evaluation(evaluation: "Evaluation") -> None:
     _print_classes(figures)
 
 
-def _print_classes(figures: "Figures") -> None:
+def _print_classes(figures: Figures) -> None:
     is_long = len(figures.per_class) > _MOST_ROWS
     names = weakest_first(figures)[:_MOST_ROWS] if is_long else list(figures.per_class)
     labels = [name if name.isprintable() else repr(name) for name in names]

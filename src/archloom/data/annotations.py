@@ -134,7 +134,7 @@ def _located(table: Table, column: str, tree: Tree, name: str) -> list[str]:
             raise table.row(at).refusal(f"{cell} could be {names(found, 3)}. Give its folder too, or --ignore one")
         paths.append(found[0] if found else _as_posix(cell))
     # Where cats/1.jpg is missing, its row must not take dogs/1.jpg from another.
-    best, fits = Counter[str](), list(map(shared_folders, map(_as_posix, cells), paths))
+    best, fits = Counter[str](), list(map(shared_folders, map(_as_posix, cells), paths, strict=False))
     for path, fit in zip(paths, fits, strict=True):
         best[path] = max(best[path], fit)
     return [path if fit == best[path] else _as_posix(cell) for cell, path, fit in zip(cells, paths, fits, strict=True)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from archloom.clock import OffTheClock
 from archloom.cores import usable_cores
 from archloom.data import findings
 from archloom.data.cache import Cache
@@ -21,8 +22,7 @@ from archloom.errors import ArchloomError, names
 from archloom.inference.files import ImageFile
 from archloom.inference.images import PixelRule
 from archloom.inference.pictures import DETAIL_PIXELS
-from archloom.runs.clock import OffTheClock
-from archloom.runs.data import DataSummary, Split
+from archloom.records.data import DataSummary, Split
 from archloom.storage import digest
 
 _MOST_UNREADABLE = 0.05

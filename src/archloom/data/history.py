@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
+from archloom.clock import OffTheClock
 from archloom.data.kinship import Kinship
 from archloom.data.layout import IMAGE, NONE, Layout
 from archloom.data.listing import Listing, printable
@@ -13,8 +14,7 @@ from archloom.data.sources import Data, list_data, location
 from archloom.data.splits import TEST, TRAIN, VALIDATION, History, Sides
 from archloom.errors import ArchloomError
 from archloom.inference.images import PixelRule
-from archloom.runs.clock import OffTheClock
-from archloom.runs.data import Split
+from archloom.records.data import Split
 
 
 def list_as_before(

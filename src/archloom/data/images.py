@@ -18,29 +18,29 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: slice | np.ndarray) -> "ImageSet":
+    def __getitem__(self, which: slice | np.ndarray) -> ImageSet:
         return replace(self, rows=self.rows[which], labels=self.labels[which])
 
-    def __add__(self, other: "ImageSet") -> "ImageSet":
+    def __add__(self, other: ImageSet) -> ImageSet:
         return replace(self, rows=np.r_[self.rows, other.rows], labels=np.r_[self.labels, other.labels])
 
     @property
     def native_size(self) -> int:
         return max(self.store.shape)
 
-    def hold_out(self, share: float, most: int) -> tuple["ImageSet", "ImageSet"]:
+    def hold_out(self, share: float, most: int) -> tuple[ImageSet, ImageSet]:
         """A sample that depends on the images alone, and the rest."""
         if len(self) < 4:
             raise ArchloomError(f"This method cannot both train and score on {len(self)} training images. Add images.")
         held = self.sample(min(max(2, int(share * len(self))), most), seed=0)
         return held, self[~np.isin(self.rows, held.rows)]
 
-    def of_classes(self, classes: np.ndarray) -> "ImageSet":
+    def of_classes(self, classes: np.ndarray) -> ImageSet:
         """The images of these classes alone, which are numbered anew."""
         kept = self[np.isin(self.labels, classes)]
         return replace(kept, labels=np.searchsorted(np.sort(classes), kept.labels), classes=len(classes))
 
-    def evened(self) -> "ImageSet":
+    def evened(self) -> ImageSet:
         """With the images of a class repeated by the root of how much rarer it is than the average class."""
         counts = np.bincount(self.labels, minlength=self.classes).clip(1)
         repeats = np.sqrt(counts.mean() / counts).round().clip(1).astype(int)
@@ -51,7 +51,7 @@ class ImageSet:
         order = np.argsort(self.labels, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(self.labels[order])) + 1)
 
-    def sample(self, count: int, seed: int) -> "ImageSet":
+    def sample(self, count: int, seed: int) -> ImageSet:
         """Up to `count` images in random order, with the classes in proportion."""
         rng = np.random.default_rng(seed)
         position = np.empty(len(self))

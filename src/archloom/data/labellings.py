@@ -36,7 +36,7 @@ class Labelling:
         """As checksums and captions are."""
         return 2 * len(self.classes) > len(self.paths)
 
-    def extended_by(self, other: "Labelling") -> "Labelling":
+    def extended_by(self, other: Labelling) -> Labelling:
         """With the images that only the other labels, such as a test folder without classes. The two must agree."""
         own, rows = dict(zip(self.paths, self.labels, strict=True)), list(zip(other.paths, other.labels, strict=True))
         called = {name: name for name in self.classes} | {
@@ -48,7 +48,7 @@ class Labelling:
         origin = f"{self.origin} and {other.origin}"
         return replace(self, origin=origin, paths=[*self.paths, *more], labels=[*self.labels, *more.values()])
 
-    def agrees_with(self, other: "Labelling") -> bool:
+    def agrees_with(self, other: Labelling) -> bool:
         known = dict(zip(other.paths, other.labels, strict=True))
         return agree(self.labels, [known.get(path, "") for path in self.paths])
 

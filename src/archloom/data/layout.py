@@ -19,7 +19,7 @@ class Layout(Value):
     ignore: tuple[str, ...] = ()  # patterns of files and folders
 
     @staticmethod
-    def among(settings: Mapping[str, Any]) -> "Layout":
+    def among(settings: Mapping[str, Any]) -> Layout:
         try:
             return Layout.model_validate({name: settings[name] for name in Layout.model_fields if settings.get(name)})
         except ValidationError as error:

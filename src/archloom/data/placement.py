@@ -5,7 +5,6 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from archloom.data.annotations import Annotation
 from archloom.data.columns import GROUP_WORDS, agree
@@ -19,8 +18,6 @@ from archloom.inference.files import Folder
 
 _FEWEST_GROUPS, _FEWEST_NAMED_GROUPS = 5, 3  # in a typical class; the latter if they are called clip or the like
 
-Value = TypeVar("Value")
-
 
 class Placement:
     def __init__(self, root: Path, chosen: Labelling, tables: Sequence[Annotation], layout: Layout) -> None:
@@ -32,7 +29,7 @@ class Placement:
         self._folders = chosen.folders or Folders(self._members)
         self.notes: list[str] = []
 
-    def _by_path(self, by_folder: dict[Folder, Value]) -> dict[str, Value]:
+    def _by_path[Value](self, by_folder: dict[Folder, Value]) -> dict[str, Value]:
         paths = self._chosen.paths
         return {paths[at]: value for folder, value in by_folder.items() for at in self._members.get(folder, ())}
 

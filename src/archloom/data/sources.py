@@ -9,6 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from archloom.clock import OffTheClock
 from archloom.data.annotations import table_of_files, tables_in
 from archloom.data.archives import fill_from_archive
 from archloom.data.arrays import fill_from_memory, fill_from_npz, list_frames
@@ -20,7 +21,6 @@ from archloom.data.table import TABLE_SUFFIXES, Table, read_table
 from archloom.data.tree import Tree
 from archloom.errors import ArchloomError
 from archloom.inference.files import Packed, is_image_name, walk
-from archloom.runs.clock import OffTheClock
 from archloom.storage import cache_folder, digest, stamp
 
 Data = str | os.PathLike[str] | Any  # a path, a name, a DataFrame, (images, labels), a Dataset, or those by part

@@ -24,7 +24,7 @@ class PixelStore:
         _opened[key] = self
 
     @classmethod
-    def of(cls, pixels: np.ndarray) -> "PixelStore":
+    def of(cls, pixels: np.ndarray) -> PixelStore:
         places = np.c_[np.zeros(len(pixels), int), np.arange(len(pixels))]
         return cls(uuid.uuid4().hex, pixels.shape[1:3], places, pixels)
 

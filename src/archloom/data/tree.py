@@ -30,7 +30,7 @@ class Tree:
         folders: Iterable[tuple[Folder, list[str]]],
         read: Callable[[str], bytes],
         ignore: Sequence[str] = (),
-    ) -> "Tree":
+    ) -> Tree:
         """A pattern in `ignore` is matched against each path, and against every run of names within it."""
         tree, used = cls(root, {}, [], [], read), set[str]()
 

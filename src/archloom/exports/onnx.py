@@ -104,7 +104,7 @@ def mismatch(network: nn.Module, predictor: Predictor, images: Tensor) -> str | 
     for count in (1, len(images)):
         try:
             actual = torch.from_numpy(predictor.logits(images[:count].contiguous().numpy()))
-        except (Fail, InvalidArgument, RuntimeException):
+        except Fail, InvalidArgument, RuntimeException:
             return f"it cannot run on a batch of {count}"
         if actual.shape != (wanted := (count, len(predictor.classes))) or actual.shape != expected[:count].shape:
             return f"for a batch of {count} it gives the shape {tuple(actual.shape)}, not {wanted}"

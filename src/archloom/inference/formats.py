@@ -28,7 +28,7 @@ def load(content: bytes, detail: int) -> tuple[Image.Image, tuple[int, int]]:
     """The image and its full size. A large JPEG is decoded at a reduced scale that keeps `detail` pixels a side."""
     try:
         return _load(content, detail)
-    except (OSError, ValueError, SyntaxError):
+    except OSError, ValueError, SyntaxError:
         if content.startswith(PNG_START):
             return _load(_bare_png(content), detail)
         if content.startswith(JPEG_START):
@@ -43,7 +43,7 @@ def _load(content: bytes, detail: int) -> tuple[Image.Image, tuple[int, int]]:
     file = io.BytesIO(content)  # given a path, Pillow maps some TIFFs into memory, and then turns them wrongly
     try:
         image: Image.Image = Image.open(file, formats=_COMMON_FORMATS)
-    except (UnidentifiedImageError, Image.DecompressionBombError):
+    except UnidentifiedImageError, Image.DecompressionBombError:
         is_jpeg = content.startswith(JPEG_START)
         image = _open_refused_jpeg(file) if is_jpeg else Image.open(file, formats=[*_COMMON_FORMATS, *rarer_formats()])
     size = image.size

@@ -20,7 +20,7 @@ def percent(share: float | None, decimals: int = 1) -> str:
     return f"{share:.{decimals}%}"
 
 
-def span(interval: "Interval | None") -> str:
+def span(interval: Interval | None) -> str:
     return "-" if interval is None else " to ".join(map(percent, interval))
 
 
@@ -28,13 +28,13 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def scope(figures: "Figures", part: str) -> str:
+def scope(figures: Figures, part: str) -> str:
     """What follows the accuracy: the images that it was measured on, and its interval."""
     images = counted(figures.images, "image" if part == "all" else f"{part} image")
     return f"on {images} (95% interval {span(figures.interval)})"
 
 
-def comparisons(figures: "Figures") -> list[str]:
+def comparisons(figures: Figures) -> list[str]:
     """What the accuracy stands beside."""
     baseline, lines = figures.baseline, []
     if figures.chance < 1:
@@ -56,7 +56,7 @@ def comparisons(figures: "Figures") -> list[str]:
     return lines
 
 
-def warnings_about(figures: "Figures") -> list[str]:
+def warnings_about(figures: Figures) -> list[str]:
     """Why the accuracy may mislead, in a few lines however many classes there are."""
     warnings = _guessing(figures)
     if unknown := figures.unknown_classes:
@@ -68,17 +68,17 @@ def warnings_about(figures: "Figures") -> list[str]:
     return warnings
 
 
-def weakest_first(figures: "Figures") -> list[str]:
+def weakest_first(figures: Figures) -> list[str]:
     """The classes that have images: the failing, then the rare, each by the best recall that its interval allows."""
 
-    def strength(name: str) -> tuple[bool, bool, "Interval"]:
+    def strength(name: str) -> tuple[bool, bool, Interval]:
         each = figures.per_class[name]
         return not each.failing, not (each.failing or each.rare), (each.interval or (0, 1))[::-1]
 
     return sorted((name for name, each in figures.per_class.items() if each.images), key=strength)
 
 
-def _guessing(figures: "Figures") -> list[str]:
+def _guessing(figures: Figures) -> list[str]:
     constant = f"always answering {figures.baseline.label!r}"
     if figures.chance == 1:
         return [f"All images are of one class, so {constant} gets 100%. They cannot show that the model has learned."]
@@ -99,7 +99,7 @@ def _guessing(figures: "Figures") -> list[str]:
     ]
 
 
-def _weak_classes(figures: "Figures") -> list[str]:
+def _weak_classes(figures: Figures) -> list[str]:
     unknown = set(figures.unknown_classes)
     known = {name: figures.per_class[name] for name in weakest_first(figures) if name not in unknown}
     weak = [(name, each) for name, each in known.items() if each.failing or each.rare]
@@ -111,7 +111,7 @@ def _weak_classes(figures: "Figures") -> list[str]:
     return lines
 
 
-def _class_line(name: str, figures: "ClassFigures") -> str:
+def _class_line(name: str, figures: ClassFigures) -> str:
     kind = " and ".join(["rare"] * figures.rare + ["failing"] * figures.failing)
     answers = "it is never the answer" if figures.precision is None else f"precision {percent(figures.precision)}"
     recall = f"recall {percent(figures.recall)} ({span(figures.interval)})"

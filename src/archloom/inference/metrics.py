@@ -130,7 +130,7 @@ def _judge(
     sizes = np.bincount(labels, minlength=len(counts.per_class))
     members = np.split(np.argsort(labels), sizes.cumsum()[:-1])
     per_class = {
-        name: _judge_class(each, right[at], groups[at], counts.accuracy, sizes.max())
+        name: _judge_class(each, right[at], groups[at], counts.accuracy, int(sizes.max()))
         for (name, each), at in zip(counts.per_class.items(), members, strict=True)
     }
     recalls = [each.recall for each in per_class.values() if each.recall is not None]

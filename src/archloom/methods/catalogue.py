@@ -23,7 +23,7 @@ class Listing:
     spaces: tuple[str, ...] = ()  # the first is the default; a method without any chooses among pretrained weights
     own_spaces: bool = False  # whether it can search a user's own
 
-    def make(self, context: "SearchContext", space: "str | OwnNetwork") -> "Method":
+    def make(self, context: SearchContext, space: str | OwnNetwork) -> Method:
         return resolve_name(self.implementation)(context, space)
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from archloom.cost.measure import count_network
 from archloom.errors import ArchloomError
 from archloom.exports.onnx import ExportError, example_images, export_classifier, to_onnx
 from archloom.methods.assemble.settings import AssembleSettings
@@ -20,19 +19,20 @@ from archloom.networks.donors import Donor, DonorRecord, load_donor
 from archloom.networks.families import build_network, read_architecture
 from archloom.networks.weights import read_tensors
 from archloom.nn.layers import last_to_run
+from archloom.records.folder import RunFolder
 from archloom.run.stage import Deadline
 from archloom.run.state import State
-from archloom.runs.folder import RunFolder
-from archloom.scores.ridge import RidgeProbe
 from archloom.searching.context import SearchContext
 from archloom.searching.own import OwnNetwork
 from archloom.searching.proposals import Proposal, Proposals
 from archloom.searching.stitching import initialise_without_search, useful_sizes
 from archloom.targets.cost import Cost
+from archloom.targets.counting import count_network
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import adapt_norms, run_over
 from archloom.training.invariance import Features
 from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH
+from archloom.training.ridge import RidgeProbe
 
 
 class GivenState(State):

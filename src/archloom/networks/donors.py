@@ -12,12 +12,12 @@ import torch
 from pydantic import Field, field_validator
 from torch import nn
 
+from archloom.clock import OffTheClock
 from archloom.errors import ArchloomError
 from archloom.networks.hub import MissingFileError, commit_of, fetch
 from archloom.networks.stitch import Shape
 from archloom.networks.units import SplitError, Unsplit, split_into_units
 from archloom.nn.layers import Normalise
-from archloom.runs.clock import OffTheClock
 from archloom.storage import Value
 
 _Colour = tuple[float, float, float]
@@ -38,7 +38,7 @@ class DonorRecord(Value):
     revision: str | None = None  # the hub's commit of the weights; None for a folder, and in files up to 0.4
     is_split: bool = True  # otherwise the whole model is unit 0
 
-    def without_weights(self) -> "DonorRecord":
+    def without_weights(self) -> DonorRecord:
         return self.replace(licence=_NO_WEIGHTS, revision=None)
 
     @field_validator("model")
@@ -68,7 +68,7 @@ class Donor:
         self._chains: dict[int, Chain] = {}
 
     @classmethod
-    def untrained(cls, record: DonorRecord) -> "Donor":
+    def untrained(cls, record: DonorRecord) -> Donor:
         return cls(record, timm.create_model(record.model, num_classes=0))
 
     def accepts(self, size: int) -> bool:
@@ -82,11 +82,11 @@ class Donor:
             return False
 
     @cached_property
-    def unsplit(self) -> "Donor":
+    def unsplit(self) -> Donor:
         """The same model as a single unit."""
         return Donor(self.record.replace(is_split=False), self._model)
 
-    def for_whole_use(self, size: int) -> "Donor":
+    def for_whole_use(self, size: int) -> Donor:
         """Itself if it can be split at this size, and otherwise unsplit."""
         try:
             self.chain(size)

@@ -12,9 +12,9 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import constants, errors
 
+from archloom.clock import OffTheClock
 from archloom.errors import ArchloomError
 from archloom.progress import say
-from archloom.runs.clock import OffTheClock
 
 _RETRY_SECONDS = 1
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)

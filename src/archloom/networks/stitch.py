@@ -19,7 +19,7 @@ class Shape:
     prefix_tokens: int = 0
 
     @classmethod
-    def of(cls, features: Tensor, channels_last: bool, prefix_tokens: int) -> "Shape":
+    def of(cls, features: Tensor, channels_last: bool, prefix_tokens: int) -> Shape:
         if features.dim() == 2:
             return cls("vector", features.shape[1])
         if features.dim() == 3:

@@ -43,7 +43,7 @@ class _Call:
     layer: nn.Module
     input: Any
     output: Any = None
-    inner: list["_Call"] = field(default_factory=list)
+    inner: list[_Call] = field(default_factory=list)
 
     def is_chain(self) -> bool:
         """Whether the layer does nothing but pass its input through its children in turn."""

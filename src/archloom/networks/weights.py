@@ -32,7 +32,7 @@ def is_whole(path: Path) -> bool:
     try:
         with safetensors.safe_open(path, "pt"):
             return True
-    except (safetensors.SafetensorError, FileNotFoundError):
+    except safetensors.SafetensorError, FileNotFoundError:
         return False
 
 

@@ -20,7 +20,7 @@ class Draw:
     noisy_logits: np.ndarray  # names by options; -inf where a name has fewer options
 
     @classmethod
-    def of(cls, logits: np.ndarray, rng: np.random.Generator) -> "Draw":
+    def of(cls, logits: np.ndarray, rng: np.random.Generator) -> Draw:
         return cls(logits + rng.gumbel(size=logits.shape))
 
     @property

@@ -8,8 +8,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from archloom.inference.metrics import Figures
 from archloom.progress import count
+from archloom.records.result import Candidate, Result, TrainingSummary
 from archloom.reports.drawing import as_svg, drawing, shortened
-from archloom.runs.result import Candidate, Result, TrainingSummary
 
 _COSTS = {"latency_ms": "latency, ms", "macs": "MACs", "params": "parameters"}
 _MOST_CLASSES, _MOST_NUMBERED = 40, 14

@@ -8,11 +8,11 @@ import jinja2
 from archloom.inference import headline
 from archloom.networks.families import as_architecture
 from archloom.progress import count
+from archloom.records.folder import RunFolder
+from archloom.records.result import Mistakes, Result
 from archloom.reports import outcome
 from archloom.reports.diagrams import diagram
 from archloom.reports.searches import VIEWS
-from archloom.runs.folder import RunFolder
-from archloom.runs.result import Mistakes, Result
 from archloom.storage import write_bytes
 
 _MOST_SKIPPED = 200

@@ -5,7 +5,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Generic, TypeVar
 
 from archloom.errors import ArchloomError
 from archloom.interrupts import stopping_on_sigterm
@@ -15,10 +14,8 @@ from archloom.run.run import Run
 from archloom.run.stage import Deadline, Stage
 from archloom.run.trial import Trial
 
-Outcome = TypeVar("Outcome")
 
-
-class Workload(ABC, Generic[Outcome]):
+class Workload[Outcome](ABC):
     """Data that has been read for a run, and the stages to run on it: a task, or a study such as the sweep."""
 
     run: Run
@@ -40,7 +37,7 @@ class Workload(ABC, Generic[Outcome]):
     def outcome(self) -> Outcome:
         """What the finished run returns."""
 
-    def restore(self) -> None:
+    def restore(self) -> None:  # noqa: B027
         """Writes those files of a finished run again that are lost and can be made anew."""
 
     def former_digests(self) -> Container[str]:
@@ -63,7 +60,7 @@ def as_a_command() -> Iterator[None]:
         yield
 
 
-def carry_out(run: Run, read: Callable[[Run], Workload[Outcome]]) -> Outcome:
+def carry_out[Outcome](run: Run, read: Callable[[Run], Workload[Outcome]]) -> Outcome:
     try:
         return _carry_out(run, read(run))
     except OSError as error:
@@ -74,7 +71,7 @@ def carry_out(run: Run, read: Callable[[Run], Workload[Outcome]]) -> Outcome:
         ) from error
 
 
-def _carry_out(run: Run, workload: Workload[Outcome]) -> Outcome:
+def _carry_out[Outcome](run: Run, workload: Workload[Outcome]) -> Outcome:
     journal, path = run.journal, run.folder.path
     if run.is_new:
         journal.data_digest, journal.data_sample = workload.digest, workload.sample

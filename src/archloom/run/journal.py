@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import Field
 
+from archloom.records.result import TrainingSummary
 from archloom.run.policy import Policy
 from archloom.run.state import Mutable
 from archloom.run.trial import Trial
-from archloom.runs.result import TrainingSummary
 from archloom.storage import Document
 
 

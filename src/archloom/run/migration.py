@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import ConfigDict
 
+from archloom.records.folder import RunFolder
+from archloom.records.result import FINAL, HeldOut, TrainingSummary, rung_name
 from archloom.run.journal import Journal
 from archloom.run.trial import Trial, TrialState
-from archloom.runs.folder import RunFolder
-from archloom.runs.result import FINAL, HeldOut, TrainingSummary, rung_name
 from archloom.storage import Document
 from archloom.targets.cost import Cost
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from archloom.clock import Clock, Duration
 from archloom.errors import ArchloomError
 from archloom.run.policy import Policy
 from archloom.run.request import Request
-from archloom.runs.clock import Clock, Duration
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What the user asked for."""
 
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -23,9 +23,6 @@ class MethodSettings(Value):
         return {self.table: changed} if changed else {}
 
 
-Settings = TypeVar("Settings", bound=MethodSettings)
-
-
 class Request(Layout):
     architecture: str | None = None  # set by `train`, which searches nothing
     method: str = "auto"
@@ -43,7 +40,7 @@ class Request(Layout):
     training: TrainingSettings = TrainingSettings()
     policy: Policy = Field(default_factory=Policy)
 
-    def settings(self, kind: type[Settings]) -> Settings:
+    def settings[Settings: MethodSettings](self, kind: type[Settings]) -> Settings:
         return next((each for each in self.tables if isinstance(each, kind)), None) or kind()
 
     def identity(self) -> dict[str, Any]:

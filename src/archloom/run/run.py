@@ -2,24 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
+from archloom.clock import Clock
 from archloom.errors import ArchloomError
 from archloom.progress import say
+from archloom.records.folder import RunFolder
 from archloom.run.journal import Journal
 from archloom.run.migration import NOT_RECORDED, read_journal
 from archloom.run.plan import Plan
 from archloom.run.request import Request
 from archloom.run.state import State
 from archloom.run.trial import Trial
-from archloom.runs.clock import Clock
-from archloom.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from archloom.networks.custom import UserSpace
     from archloom.training.checkpoints import Checkpoint
-
-Tracked = TypeVar("Tracked", bound=State)
 
 
 class Run:
@@ -30,7 +28,7 @@ class Run:
         request: Request,
         folder: RunFolder,
         clock: Clock | None = None,
-        own_space: "UserSpace | None" = None,
+        own_space: UserSpace | None = None,
         earlier: Journal | None = None,
     ) -> None:
         self.request, self.folder, self.clock, self.own_space = request, folder, clock or Clock(), own_space
@@ -42,7 +40,7 @@ class Run:
         self._phase = "start"
 
     @classmethod
-    def open(cls, request: Request, folder: RunFolder, clock: Clock, own_space: "UserSpace | None" = None) -> Self:
+    def open(cls, request: Request, folder: RunFolder, clock: Clock, own_space: UserSpace | None = None) -> Self:
         """The folder's run if it has this request, or a new one if the folder is empty. Anything else is refused."""
         if (earlier := read_journal(folder)) is None:
             folder.refuse_any_contents()
@@ -73,7 +71,7 @@ class Run:
         self.trials.append(trial := Trial(id=len(self.trials), **fields))
         return trial
 
-    def track(self, kind: type[Tracked]) -> Tracked:
+    def track[Tracked: State](self, kind: type[Tracked]) -> Tracked:
         """Puts the state of this kind in the journal's care, and returns it as it was last saved.
 
         Its owner changes it in place, and each `save` writes it.
@@ -106,7 +104,7 @@ class Run:
         self.plan.count_first_use()
         self.begin_phase(phase)
 
-    def checkpoint(self, name: str) -> "Checkpoint":
+    def checkpoint(self, name: str) -> Checkpoint:
         """The checkpoint of the training with this name. Saving it saves the journal too."""
         from archloom.training.checkpoints import Checkpoint
 

@@ -9,9 +9,9 @@ import torch
 
 from archloom.backends.cpu.backend import keeping_freed_memory
 from archloom.backends.cpu.compilation import paused_while_compiling
+from archloom.clock import WAITING, Clock
 from archloom.networks.hub import remembering_outages
 from archloom.progress import say
-from archloom.runs.clock import WAITING, Clock
 from archloom.threads import within_usable_cores
 
 _turn = threading.RLock()

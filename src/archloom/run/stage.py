@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
+from archloom.clock import Clock
 from archloom.run.trial import Trial
-from archloom.runs.clock import Clock
 
 
 @dataclass(frozen=True)

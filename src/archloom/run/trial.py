@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import Field
 
+from archloom.records.result import Candidate, HeldOut
 from archloom.run.state import Mutable
-from archloom.runs.result import Candidate, HeldOut
 from archloom.targets.cost import Cost
 
 

@@ -22,12 +22,12 @@ class Route:
         return json.dumps([self.size, *((block.donor, block.start, block.stop) for block in self.blocks)])
 
     @classmethod
-    def from_key(cls, key: str) -> "Route":
+    def from_key(cls, key: str) -> Route:
         size, *blocks = json.loads(key)
         return cls(size, tuple(Block(*block) for block in blocks))
 
-    def stopping_at(self, stop: int) -> "Route":
+    def stopping_at(self, stop: int) -> Route:
         return Route(self.size, (*self.blocks[:-1], Block(self.last.donor, self.last.start, stop)))
 
-    def then(self, donor: str, start: int) -> "Route":
+    def then(self, donor: str, start: int) -> Route:
         return Route(self.size, (*self.blocks, Block(donor, start, start + 1)))

@@ -4,15 +4,12 @@ import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from archloom.networks.architecture import Architecture
 from archloom.searching.context import SearchContext
 from archloom.searching.proposals import Proposal
 from archloom.targets.budget import LATENCY_MARGIN, Budget
 from archloom.targets.cost import Cost
-
-Scaled = TypeVar("Scaled", bound=Architecture)
 
 
 class Scaler:
@@ -24,7 +21,7 @@ class Scaler:
         self._target, self._fallbacks = context.target, context.policy.search.proposals
         self._costs: dict[str, Cost] = {}
 
-    def largest(self, ladder: Sequence[Scaled], timed: bool = True) -> Scaled:
+    def largest[Scaled: Architecture](self, ladder: Sequence[Scaled], timed: bool = True) -> Scaled:
         """The last of a ladder in order of cost that fits, or else its first. If `timed`, it has been measured."""
         while True:
             fitting = bisect.bisect(range(len(ladder)), False, key=lambda index: not self._fits(ladder[index]))

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import log_softmax, softmax
 
-from archloom.cost.choices import ChoiceCosts
 from archloom.errors import ArchloomError
 from archloom.nn.choice import Selection
+from archloom.searching.supernet_costs import ChoiceCosts
 from archloom.targets.budget import Budget
 from archloom.targets.vectors import MACS, Limits
 

@@ -19,11 +19,11 @@ from archloom.networks.assembly import AssembledNetwork, Assembly, Block
 from archloom.networks.donors import Donor
 from archloom.networks.stitch import Shape, Stitch
 from archloom.nn.layers import Normalise
-from archloom.scores.ridge import RidgeProbe
 from archloom.searching.context import SearchContext
 from archloom.searching.routes import Route
 from archloom.training.evaluation import adapt_norms
 from archloom.training.recipes import FINE_TUNING
+from archloom.training.ridge import RidgeProbe
 
 _SIZES = (32, 48, 64, 80, 96, 112, 128, 160, 192, 224)
 _MOST_ENLARGEMENT = 7  # pretrained filters expect things to be large

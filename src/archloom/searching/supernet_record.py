@@ -6,7 +6,7 @@ from typing import Any
 from archloom.errors import ArchloomError
 from archloom.networks.weights import read_tensors
 from archloom.nn.choice import NormKey
-from archloom.runs.folder import RunFolder
+from archloom.records.folder import RunFolder
 from archloom.storage import Document
 
 
@@ -21,7 +21,7 @@ class SupernetRecord(Document):
     losses: list[float]
 
     @classmethod
-    def of(cls, path: Path) -> "SupernetRecord":
+    def of(cls, path: Path) -> SupernetRecord:
         run = path.parent
         if not path.is_file() and RunFolder(run).weights.is_file():
             raise ArchloomError(

@@ -3,13 +3,13 @@
 import torch
 from torch import nn
 
+from archloom.clock import Duration
 from archloom.networks.assembly import Assembly
 from archloom.networks.weights import is_whole, load_weights, read_tensors, write_tensors
 from archloom.progress import progress_bar
+from archloom.records.result import FINAL
 from archloom.run.stage import Deadline, Stage
 from archloom.run.trial import Trial
-from archloom.runs.clock import Duration
-from archloom.runs.result import FINAL
 from archloom.searching.stitching import initialise_without_search
 from archloom.stages.images import ImageLearner
 from archloom.stages.teachers import ChooseTeacher, Teacher, TeacherState

@@ -5,9 +5,9 @@ from dataclasses import replace
 from archloom.errors import ArchloomError
 from archloom.exports.onnx import with_metadata
 from archloom.progress import say
+from archloom.records.result import Outcome
 from archloom.run.stage import Deadline, Stage
 from archloom.run.trial import Trial
-from archloom.runs.result import Outcome
 from archloom.stages.learner import Exported, Learner
 from archloom.storage import write_bytes
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from pydantic import Field
 
+from archloom.clock import Duration
 from archloom.errors import ArchloomError, TrainingError
 from archloom.progress import say
+from archloom.records.result import rung_name
 from archloom.run.stage import Deadline, Stage
 from archloom.run.state import Mutable, State
 from archloom.run.trial import Trial, TrialState
-from archloom.runs.clock import Duration
-from archloom.runs.result import rung_name
 from archloom.stages.images import ImageLearner
 from archloom.stages.ranking import by_loss, validation_loss
 from archloom.training.jobs import TrainingJob, TrainingResult

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from archloom.clock import Duration
 from archloom.cores import usable_cores
 from archloom.data.dataset import Dataset
 from archloom.data.images import ImageSet
@@ -16,12 +17,11 @@ from archloom.networks.families import as_architecture
 from archloom.networks.weights import is_whole, read_tensors
 from archloom.nn.layers import trained_params
 from archloom.progress import say
+from archloom.records.result import FINAL, rung_name
 from archloom.run.run import Run
 from archloom.run.stage import Deadline, Stage
 from archloom.run.state import State
 from archloom.run.trial import Trial
-from archloom.runs.clock import Duration
-from archloom.runs.result import FINAL, rung_name
 from archloom.searching.context import SearchContext
 from archloom.stages.learner import Learner
 from archloom.stages.ranking import ranked, tie_breaker

@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
+from archloom.clock import Duration
 from archloom.exports.signature import Signature
 from archloom.methods.contract import Method
 from archloom.networks.weights import write_tensors
+from archloom.records.folder import RunFolder
+from archloom.records.result import HeldOut, Outcome
 from archloom.run.run import Run
 from archloom.run.trial import Trial, TrialState
-from archloom.runs.clock import Duration
-from archloom.runs.folder import RunFolder
-from archloom.runs.result import HeldOut, Outcome
 from archloom.stages.networks import Networks
 from archloom.storage import Document, write_bytes
 from archloom.targets.contract import EarlierTiming, Target

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, closing
-from typing import TypeVar
 
 import torch
 
@@ -29,8 +28,6 @@ from archloom.targets.budget import LATENCY_MARGIN
 from archloom.training.throughput import Throughput, measure_throughput
 from archloom.workers.choosing import choose_executor
 from archloom.workers.executor import Executor
-
-Kind = TypeVar("Kind", bound=ImageLearner)
 
 
 class PaceState(State):
@@ -67,7 +64,7 @@ def start_workers(dataset: Dataset, run: Run) -> AbstractContextManager[Executor
     return closing(choose_executor(run.request.ray, run.request.device, images))
 
 
-def set_up(
+def set_up[Kind: ImageLearner](
     kind: Callable[[Dataset, SearchContext, Mapping[str, Method]], Kind],
     dataset: Dataset,
     run: Run,

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 
 from archloom.backends.choosing import backend_on, choose_backend
+from archloom.clock import Duration
 from archloom.data.dataset import Dataset
 from archloom.data.images import ImageSet
 from archloom.errors import ArchloomError
@@ -19,7 +20,6 @@ from archloom.run.run import Run
 from archloom.run.stage import Deadline, Stage
 from archloom.run.state import State
 from archloom.run.trial import Trial
-from archloom.runs.clock import Duration
 from archloom.storage import write_bytes
 from archloom.tables import to_csv
 from archloom.topology.graph import Graph

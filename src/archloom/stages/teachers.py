@@ -3,7 +3,6 @@
 import copy
 from typing import NamedTuple
 
-from archloom.cost.measure import count_network
 from archloom.networks.donors import Donor, load_donor
 from archloom.networks.hub import UnreachableWeightsError
 from archloom.run.stage import Deadline, Stage
@@ -11,6 +10,7 @@ from archloom.run.state import State
 from archloom.run.trial import Trial
 from archloom.searching.context import SearchContext
 from archloom.storage import Value
+from archloom.targets.counting import count_network
 from archloom.training.evaluation import run_over
 
 # With the training cost of a pixel. A small model at a large size teaches as well as a large one at a small size, for

@@ -1,13 +1,13 @@
 """The winner's final training, with the time that is left."""
 
+from archloom.clock import Duration
 from archloom.errors import DivergedError, TrainingError
 from archloom.inference.headline import counted
 from archloom.progress import say
+from archloom.records.result import FINAL
 from archloom.run.stage import Deadline, Stage
 from archloom.run.state import State
 from archloom.run.trial import Trial, TrialState
-from archloom.runs.clock import Duration
-from archloom.runs.result import FINAL
 from archloom.stages.learner import Learner
 
 

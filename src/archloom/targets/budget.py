@@ -48,7 +48,7 @@ class Budget:
         }
         vars(self).update(parsed)
 
-    def overridden_by(self, other: "Budget") -> "Budget":
+    def overridden_by(self, other: Budget) -> Budget:
         combined = Budget()
         vars(combined).update({name: limit or vars(self)[name] for name, limit in vars(other).items()})
         return combined

@@ -10,11 +10,11 @@ import timm
 import torch
 from torch import nn
 
-from archloom.cost.machine import settled, tables_folder
-from archloom.cost.measure import count_network
 from archloom.exports.signature import Signature
 from archloom.storage import write_bytes
 from archloom.targets.cost import Cost
+from archloom.targets.counting import count_network
+from archloom.targets.timings import settled, tables_folder
 
 _REFERENCE, _REFERENCE_SIZE, _REFERENCE_NOISE = "mobilenetv3_small_100", 96, 0.1
 _ATTEMPTS = 4

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from archloom.clock import Clock
 from archloom.data.sources import Data
 from archloom.errors import ArchloomError
 from archloom.progress import say
+from archloom.records.folder import RunFolder
+from archloom.records.result import Export, Outcome
 from archloom.run.driver import Workload
 from archloom.run.run import Run
-from archloom.runs.clock import Clock
-from archloom.runs.folder import RunFolder
-from archloom.runs.result import Export, Outcome
 from archloom.storage import Document, write_bytes
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class ExportRequest:
     candidate: int | None = None
     out: Path | None = None
     data: Data | None = None
-    space: "UserSpace | None" = None
+    space: UserSpace | None = None
 
     def free_path(self, folder: RunFolder, name: str) -> Path:
         """Where to write the file that has this name by default. A file outside the run is never overwritten."""

@@ -15,7 +15,7 @@ class Graph:
     origin: dict[str, Any] = field(default_factory=dict)  # how it was made, for tables
 
     @classmethod
-    def complete(cls, nodes: int) -> "Graph":
+    def complete(cls, nodes: int) -> Graph:
         return cls(~np.eye(nodes, dtype=bool), {"generator": "complete"})
 
     @property
@@ -36,7 +36,7 @@ class Graph:
         return f"{self.nodes}x{np.packbits(self.adjacency).tobytes().hex()}"
 
     @classmethod
-    def from_code(cls, code: str) -> "Graph":
+    def from_code(cls, code: str) -> Graph:
         """Raises ValueError."""
         match = re.fullmatch(r"(\d{1,4})x([0-9a-f]+)", code.lower())
         nodes = int(match[1]) if match else 0

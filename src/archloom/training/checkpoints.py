@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from archloom.networks.weights import is_whole, read_tensors, write_tensors
 from archloom.progress import say
-from archloom.runs.result import HeldOut
+from archloom.records.result import HeldOut
 
 
 class TrainingState(BaseModel):

@@ -24,7 +24,7 @@ class TeacherTargets:
     features: Tensor
 
     @classmethod
-    def of(cls, teacher: str, rows: np.ndarray, features: Tensor, stored_images: int) -> "TeacherTargets":
+    def of(cls, teacher: str, rows: np.ndarray, features: Tensor, stored_images: int) -> TeacherTargets:
         places, sample = torch.full((stored_images,), -1), features[:_CHUNK].float()
         places[rows] = torch.arange(len(rows))
         mean, scale = sample.mean(0), (sample.var(0) + _VARIANCE_FLOOR).rsqrt()
@@ -41,7 +41,7 @@ class Student(nn.ModuleList):
         self._read: list[Tensor] = []
 
     @classmethod
-    def of(cls, network: nn.Module, size: int, targets: TeacherTargets | None) -> "Student | None":
+    def of(cls, network: nn.Module, size: int, targets: TeacherTargets | None) -> Student | None:
         classifier = last_to_run(network, size, nn.Linear) if targets else None
         return cls(network, classifier, targets) if targets and isinstance(classifier, nn.Linear) else None
 

@@ -15,8 +15,8 @@ from archloom.data.batches import in_batches, make_batch
 from archloom.data.images import ImageSet
 from archloom.errors import DivergedError
 from archloom.nn.layers import BatchNorm, batch_norms, last_to_run
-from archloom.runs.result import HeldOut
-from archloom.scores.ridge import best_sharpness
+from archloom.records.result import HeldOut
+from archloom.training.ridge import best_sharpness
 
 CALIBRATION_IMAGES, _ADAPTING_IMAGES = 512, 256
 

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from archloom.clock import Duration
 from archloom.data.images import ImageSet
-from archloom.runs.clock import Duration
 from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.evaluation import calibrate_norms, validate
 from archloom.training.stepper import Stepper

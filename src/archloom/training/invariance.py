@@ -16,9 +16,9 @@ from archloom.backends.backend import Backend
 from archloom.data.batches import FLIPS
 from archloom.data.images import ImageSet
 from archloom.nn.layers import last_to_run
-from archloom.scores.ridge import RidgeProbe
 from archloom.training.evaluation import run_over
 from archloom.training.recipes import Recipe
+from archloom.training.ridge import RidgeProbe
 
 _FEWEST_IMAGES, _MOST_CLASSES = 512, 200
 _THUMBNAIL = 12

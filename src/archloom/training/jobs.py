@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
+from archloom.clock import Duration
 from archloom.data.images import ImageSet
 from archloom.errors import TrainingError
 from archloom.progress import say
-from archloom.runs.clock import Duration
-from archloom.runs.result import HeldOut, TrainingSummary
+from archloom.records.result import HeldOut, TrainingSummary
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import finite, validate
 from archloom.training.memory import MemoryExhaustedError, reporting_exhausted_memory

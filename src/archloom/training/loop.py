@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,12 +14,12 @@ from archloom.backends.backend import Backend
 from archloom.backends.choosing import moved
 from archloom.backends.cpu.backend import CPU
 from archloom.backends.cpu.compilation import paused_while_compiling
+from archloom.clock import Clock, Duration
 from archloom.errors import DivergedError
 from archloom.interrupts import holding_interrupt
 from archloom.nn.layers import batch_norms, trained_norms, trained_params
 from archloom.progress import progress_bar
-from archloom.runs.clock import Clock, Duration
-from archloom.runs.result import TrainingSummary
+from archloom.records.result import TrainingSummary
 from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.optimiser import Optimiser, make_optimiser
 from archloom.training.recipes import Recipe
@@ -29,12 +29,11 @@ from archloom.workers import distributed
 _STRETCHES = 50
 _STEPS_BETWEEN_LOOKS = 8  # reading the loss makes the host wait for a GPU
 
-Examples = TypeVar("Examples", bound=Sized)
 Advance = Callable[[Stepper, TrainingState], Tensor]  # takes one step and returns its loss
 
 
 @dataclass(frozen=True)
-class Loop(ABC, Generic[Examples]):
+class Loop[Examples: Sized](ABC):
     examples: Examples
     recipe: Recipe
     _: KW_ONLY

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from timm.models._efficientnet_blocks import SqueezeExcite
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from archloom.training.recipes import Recipe
 
-Result = TypeVar("Result")
 SideBySide = Callable[[Sequence[Callable[[], Any]]], object]
 _MuonStep = tuple[Tensor, Tensor, float | Tensor]  # a parameter, its direction and its learning rate
 
@@ -24,7 +23,7 @@ _LEAST_SCALE, _VECTOR_SCALE = 1 / 64, 1 / 8
 _LARGEST_MUON_SIDE = 512  # of a matrix's shorter side, which the cost of orthogonalising grows with
 
 
-def in_turn(functions: Sequence[Callable[[], Result]]) -> list[Result]:
+def in_turn[Result](functions: Sequence[Callable[[], Result]]) -> list[Result]:
     return [function() for function in functions]
 
 

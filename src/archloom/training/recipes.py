@@ -47,7 +47,7 @@ class Recipe(Value):
         scarcity = _AMPLE_PARAMS_AN_IMAGE * images / max(1, trained_params)
         return self.useful_epochs and self.useful_epochs * max(1, math.sqrt(scarcity))
 
-    def following(self, settings: TrainingSettings) -> "Recipe":
+    def following(self, settings: TrainingSettings) -> Recipe:
         """This recipe or the one that the settings name, with their changes."""
         recipe = RECIPES[settings.recipe] if settings.recipe else self
         recipe = recipe.replace(**settings.model_dump(include=set(Recipe.model_fields), exclude_none=True))

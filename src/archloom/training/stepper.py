@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +15,6 @@ from archloom.backends.cuda.tape import Path, Tape, arms_taken
 from archloom.nn.choice import Choice
 from archloom.progress import say
 from archloom.training.optimiser import Optimiser, in_turn
-
-Result = TypeVar("Result")
 
 # A user's own layer might count its calls or toss a coin in Python, which a replay would silently leave out.
 _REPLAYABLE_PACKAGES = {"torch", "torchvision", "timm", "archloom"}
@@ -40,7 +38,7 @@ class Stepper:
     def set_learning_rate(self, share_of_peak: float) -> None:
         self.optimiser.set_learning_rate(share_of_peak)
 
-    def side_by_side(self, functions: Sequence[Callable[[], Result]]) -> list[Result]:
+    def side_by_side[Result](self, functions: Sequence[Callable[[], Result]]) -> list[Result]:
         """The results of functions that do not depend on each other."""
         return in_turn(functions)
 
@@ -106,7 +104,7 @@ class ReplayingStepper(Stepper):
     def set_learning_rate(self, share_of_peak: float) -> None:
         torch.mul(self._peaks, share_of_peak, out=self._rates)
 
-    def side_by_side(self, functions: Sequence[Callable[[], Result]]) -> list[Result]:
+    def side_by_side[Result](self, functions: Sequence[Callable[[], Result]]) -> list[Result]:
         return self._recorder.side_by_side(functions) if self._recorder and self._tape else in_turn(functions)
 
     def update(self) -> None:

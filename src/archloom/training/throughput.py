@@ -10,11 +10,11 @@ import torch
 from torch import nn
 
 from archloom.backends.backend import Backend
-from archloom.cost.machine import settled
-from archloom.cost.measure import count_network
 from archloom.data.batches import CROPS, FLIPS
 from archloom.data.images import ImageSet
 from archloom.storage import Value
+from archloom.targets.counting import count_network
+from archloom.targets.timings import settled
 from archloom.training.recipes import FINE_TUNING
 from archloom.training.trainer import Trainer
 

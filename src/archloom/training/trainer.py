@@ -10,12 +10,12 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from archloom.clock import Duration
 from archloom.data.batches import make_batch
 from archloom.data.images import ImageSet
 from archloom.data.resident import to_device
 from archloom.nn.layers import DropsPaths, trained_norms
-from archloom.runs.clock import Duration
-from archloom.runs.result import TrainingSummary
+from archloom.records.result import TrainingSummary
 from archloom.training.auxiliary import WithAuxiliaryHead
 from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.distillation import Student, TeacherTargets

@@ -18,9 +18,7 @@ from archloom.interrupts import handling, is_main_thread
 from archloom.workers.executor import (
     ATTEMPTS,
     Executor,
-    Job,
     Map,
-    Outcome,
     RemoteExecutor,
     Service,
     calling,
@@ -56,7 +54,7 @@ class Cluster(RemoteExecutor):
             remote(lambda: serve.__name__).remote()
         super().__init__(torch.device("cuda" if on_gpus else "cpu"), threads, images.store, *_send(images))
 
-    def serving(self, service: Service[Job, Outcome]) -> AbstractContextManager[Map[Job, Outcome]]:  # type: ignore[override]
+    def serving[Job, Outcome](self, service: Service[Job, Outcome]) -> AbstractContextManager[Map[Job, Outcome]]:  # type: ignore[override]
         """Short jobs are not worth a new process each."""
         is_worthwhile = self._stays_warm or service is calling
         return super().serving(service) if is_worthwhile else Executor(self._own_device).serving(service)
@@ -73,7 +71,7 @@ class Cluster(RemoteExecutor):
     def _wait(self, ticket: Any) -> np.ndarray:
         try:
             return ray.get(ticket)
-        except (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError, ray.exceptions.OutOfMemoryError):
+        except ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError, ray.exceptions.OutOfMemoryError:
             raise lost_workers() from None
         except ray.exceptions.RayError as error:
             raise ArchloomError(

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -26,7 +26,6 @@ from archloom.interrupts import handling
 from archloom.progress import fall_silent
 from archloom.workers.packing import pack, unpack
 
-Outcome = TypeVar("Outcome")
 _PATIENCE = timedelta(days=365)  # a follower waits while rank 0 decodes or searches alone
 
 
@@ -49,7 +48,7 @@ def rank() -> int:
     return 0 if _group is None else dist.get_rank()
 
 
-def run(device: torch.device, lead: Callable[[], Outcome], prepare: Callable[[Any], object]) -> Outcome:
+def run[Outcome](device: torch.device, lead: Callable[[], Outcome], prepare: Callable[[Any], object]) -> Outcome:
     """Every rank calls this, and gets the outcome of rank 0's `lead`. The others `prepare` when it says so."""
     global _group
     _group = group = _Group(device, _join(device))
@@ -142,7 +141,7 @@ def sharing_gradients(network: nn.Module) -> Iterator[None]:
         )
         try:
             yield
-        except (TrainingError, KeyboardInterrupt):  # the ranks agree on these
+        except TrainingError, KeyboardInterrupt:  # the ranks agree on these
             _group.is_in_step = True
             raise
         except (MemoryError, RuntimeError) as error:  # one rank alone, which the others cannot wait for
@@ -155,7 +154,7 @@ def sharing_gradients(network: nn.Module) -> Iterator[None]:
     _group.is_in_step = True
 
 
-def through(compute: Callable[[], Outcome]) -> Outcome:
+def through[Outcome](compute: Callable[[], Outcome]) -> Outcome:
     """The gradients of what `compute` returns are averaged over the ranks, while they share them."""
     return _group.parallel(compute) if _group and _group.parallel else compute()
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,11 +19,9 @@ from archloom.errors import ArchloomError
 from archloom.progress import fall_silent
 from archloom.workers.packing import pack, unpack
 
-Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
 # Sets up on a device, and yields the function for each job. A worker keeps it, with its caches, from job to job.
-Service = Callable[[torch.device], AbstractContextManager[Callable[[Job], Outcome]]]
-Map = Callable[[Iterable[Job]], Iterator[Outcome]]
+type Service[Job, Outcome] = Callable[[torch.device], AbstractContextManager[Callable[[Job], Outcome]]]
+type Map[Job, Outcome] = Callable[[Iterable[Job]], Iterator[Outcome]]
 
 ATTEMPTS = 4  # at a job whose worker is lost
 
@@ -41,12 +39,12 @@ class Executor:
         self.device = device
 
     @contextmanager
-    def serving(self, service: Service[Job, Outcome]) -> Iterator[Map[Job, Outcome]]:
+    def serving[Job, Outcome](self, service: Service[Job, Outcome]) -> Iterator[Map[Job, Outcome]]:
         """Outcomes come in the order of the jobs, and jobs are drawn only shortly before they run."""
         with service(self.device) as work:
             yield partial(map, work)
 
-    def run(self, jobs: Iterable[Callable[[torch.device], Outcome]]) -> Iterator[Outcome]:
+    def run[Outcome](self, jobs: Iterable[Callable[[torch.device], Outcome]]) -> Iterator[Outcome]:
         with self.serving(calling) as run_all:
             yield from run_all(jobs)
 
@@ -91,7 +89,7 @@ class RemoteExecutor(Executor, ABC):
     def _cancel(self, ticket: Any) -> None: ...
 
     @contextmanager
-    def serving(self, service: Service[Job, Outcome]) -> Iterator[Map[Job, Outcome]]:
+    def serving[Job, Outcome](self, service: Service[Job, Outcome]) -> Iterator[Map[Job, Outcome]]:
         torch.cuda.empty_cache()  # a worker may share this process's GPU
         arguments = self._assign(uuid.uuid4().hex), self._share(pack(service))
 

@@ -56,13 +56,13 @@ class Processes(RemoteExecutor):
         np.save(path := Path(self._folder.name, f"{uuid.uuid4().hex}.npy"), array)
         return path
 
-    def _submit(self, *arguments: Any) -> "Future[np.ndarray]":
+    def _submit(self, *arguments: Any) -> Future[np.ndarray]:
         return self._waiting.submit(self._on_an_idle_process, arguments)
 
-    def _wait(self, ticket: "Future[np.ndarray]") -> np.ndarray:
+    def _wait(self, ticket: Future[np.ndarray]) -> np.ndarray:
         return ticket.result()
 
-    def _cancel(self, ticket: "Future[np.ndarray]") -> None:
+    def _cancel(self, ticket: Future[np.ndarray]) -> None:
         ticket.cancel()
 
     def _on_an_idle_process(self, arguments: tuple[Any, ...]) -> np.ndarray:

@@ -16,8 +16,8 @@ from archloom import ArchloomError
 from archloom.networks import families
 from archloom.networks.backbone import Backbone
 from archloom.networks.families import as_architecture, build_network, read_architecture
-from archloom.runs.data import Split
-from archloom.runs.result import Result
+from archloom.records.data import Split
+from archloom.records.result import Result
 from archloom.tasks.classification import exporting
 from tests.fixtures.release_0_4 import stored_run
 from tests.making import command, python, striped_images, write_folder

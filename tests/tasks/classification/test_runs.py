@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import archloom
 from archloom import ArchloomError, Budget
-from archloom.runs.result import Result
+from archloom.records.result import Result
 from tests.making import striped_images, weights, write_folder
 
 

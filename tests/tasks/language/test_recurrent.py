@@ -12,10 +12,10 @@ from torch.testing import assert_close
 
 import archloom
 from archloom import ArchloomError, Budget
+from archloom.clock import Duration
 from archloom.errors import DivergedError
 from archloom.nn.choice import Choices
 from archloom.run.journal import Journal
-from archloom.runs.clock import Duration
 from archloom.tasks.language import cells, sizing
 from archloom.tasks.language.corpus import read_corpus
 from archloom.tasks.language.naming import ACTIVATIONS, PUBLISHED, parse_cell

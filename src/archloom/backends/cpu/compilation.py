@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack
 
 import numba.core.event
 
-from archloom.runs.clock import Clock
+from archloom.clock import Clock
 
 
 class _Pausing(numba.core.event.Listener):

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 import torch
 from torch import nn
@@ -14,8 +13,6 @@ from torch import nn
 from archloom.backends.cuda.layers import training_forwards
 from archloom.backends.cuda.tape import Part, Tape
 from archloom.backends.patching import patched
-
-Result = TypeVar("Result")
 
 _LANES = 8
 _recorders = weakref.WeakSet["Recorder"]()
@@ -66,7 +63,7 @@ class Recorder:
                 gc.enable()
             torch.cuda.synchronize()
 
-    def side_by_side(self, functions: Sequence[Callable[[], Result]]) -> list[Result]:
+    def side_by_side[Result](self, functions: Sequence[Callable[[], Result]]) -> list[Result]:
         """Records independent work on several streams, so that its small kernels share the GPU."""
         if torch.cuda.current_stream() != self._stream:  # already on a lane
             return [function() for function in functions]

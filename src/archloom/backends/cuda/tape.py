@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +20,6 @@ from torch.utils import _pytree as pytree
 from archloom.backends.patching import patched
 from archloom.nn.choice import Choice, ShadowNorm
 
-Arm = TypeVar("Arm", bound=Hashable)
 Path = frozenset[tuple[str, Hashable]]  # the arms that lead to a place, each with the name of its decision
 
 
@@ -102,7 +101,9 @@ class Tape:
         finally:
             self._end()
 
-    def branch(self, taken: Callable[[], Iterable[Arm]], arms: Iterable[Arm], record: Callable[[Arm], object]) -> None:
+    def branch[Arm: Hashable](
+        self, taken: Callable[[], Iterable[Arm]], arms: Iterable[Arm], record: Callable[[Arm], object]
+    ) -> None:
         """Records each arm. A replay runs those that `taken` gives then."""
         self._end()
         outer, branch = self._parts, _Branch(taken, {})
@@ -116,7 +117,9 @@ class Tape:
             self._parts = outer
             self._begin()
 
-    def summed(self, decision: _Decision, arms: Iterable[Arm], run: Callable[[Arm], list[Tensor]]) -> list[Tensor]:
+    def summed[Arm: Hashable](
+        self, decision: _Decision, arms: Iterable[Arm], run: Callable[[Arm], list[Tensor]]
+    ) -> list[Tensor]:
         """Tensors that, in a replay, hold the sums of what `run` gives for the arms that are taken."""
         totals, kept, outer = list[Tensor](), dict[Arm, list[Tensor]](), self.path
 

@@ -7,10 +7,10 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from archloom.clock import Clock
 from archloom.methods.assemble.router import Router
 from archloom.methods.assemble.space import Space
 from archloom.run.policy import AssemblePolicy
-from archloom.runs.clock import Clock
 from archloom.searching.routes import Route
 from archloom.workers.executor import Map
 

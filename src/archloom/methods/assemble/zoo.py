@@ -6,8 +6,6 @@ from functools import cache
 import torch
 from torch import nn
 
-from archloom.cost.machine import timings_file
-from archloom.cost.measure import count_layer
 from archloom.errors import ArchloomError
 from archloom.networks.donors import Donor, load_donor
 from archloom.networks.hub import UnreachableWeightsError
@@ -19,6 +17,8 @@ from archloom.searching.context import SearchContext
 from archloom.storage import Document, Value
 from archloom.targets.contract import UnitTimer
 from archloom.targets.cost import Cost
+from archloom.targets.counting import count_layer
+from archloom.targets.timings import timings_file
 
 # Each donor joins the default zoo once the budget allows this many MACs; below that, only its first units would fit.
 DEFAULT_ZOO = {

@@ -5,16 +5,16 @@ from functools import cached_property
 import torch
 from torch import nn
 
+from archloom.clock import Duration
 from archloom.methods.contract import Method
-from archloom.methods.gdas.search import Search
 from archloom.methods.gdas.settings import GdasSettings
 from archloom.methods.gdas.spaces import DartsSpace, Nb201Space, OwnSpace, Space
 from archloom.networks.architecture import Architecture
 from archloom.networks.cells.published import LARGEST_SMALL_IMAGE
 from archloom.networks.families import build_network
 from archloom.run.stage import Deadline
-from archloom.runs.clock import Duration
 from archloom.searching.context import SearchContext
+from archloom.searching.gumbel import GumbelSearch
 from archloom.searching.own import OwnNetwork
 from archloom.searching.proposals import Proposal, Proposals
 from archloom.searching.steering import Steering
@@ -59,7 +59,7 @@ class Gdas(Method):
         torch.default_generator.manual_seed(context.seed)
         choices, size = self._space.build_supernet()
         trainer = context.start_search_training(context.images, RECIPES[settings.search_recipe], choices.network, size)
-        search = Search(choices, size, trainer, settings, steering.steer)
+        search = GumbelSearch(choices, size, trainer, settings, steering.steer)
         left, policy = deadline.left(), context.policy.gdas
         seconds = None if left is None else left - min(policy.closing_seconds, policy.closing_share * left)
         epochs = settings.search_epochs or context.run.request.epochs or policy.most_epochs

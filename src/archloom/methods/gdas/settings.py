@@ -26,7 +26,7 @@ class GdasSettings(GumbelSettings, MethodSettings):
     search_recipe: RecipeName = "supernet"
     least_spent: float | None = Field(default=None, ge=0, le=1)
 
-    def for_space(self, space: str | None) -> "GdasSettings":
+    def for_space(self, space: str | None) -> GdasSettings:
         """These settings, with the preset filled in wherever nothing else was given."""
         if self.preset is None:
             return self

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from archloom.cost.choices import ChoiceCosts
 from archloom.methods.gdas.settings import GdasSettings
 from archloom.networks.cells.genotype import EDGES_PER_NODE
 from archloom.networks.cells.graph import parse_choice_name
@@ -22,6 +21,7 @@ from archloom.searching.own import OwnNetwork
 from archloom.searching.proposals import Proposal
 from archloom.searching.scaling import Scaler
 from archloom.searching.steering import SteeredSpace
+from archloom.searching.supernet_costs import ChoiceCosts
 from archloom.targets.budget import Budget
 
 # Side of the first stage's maps, width and depth. In order of cost.

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from archloom.methods.mixpath.supernet import Supernet
 from archloom.nn.choice import Selection, ShadowNorm
+from archloom.searching.supernet import Supernet
 
 _MOST_SETS = 16
 

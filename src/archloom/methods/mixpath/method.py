@@ -14,18 +14,14 @@ from pydantic import Field
 from torch import nn
 
 from archloom.backends.choosing import backend_on
-from archloom.cost.choices import ChoiceCosts
+from archloom.clock import Duration
 from archloom.data.batches import make_batch
 from archloom.errors import ArchloomError
 from archloom.methods.contract import Method
 from archloom.methods.mixpath.diagnosis import norm_ratios, path_features
-from archloom.methods.mixpath.evolution import POPULATION, Region, nsga2, random_search
-from archloom.methods.mixpath.sampling import Sampler
-from archloom.methods.mixpath.scorer import Score, Scorer
 from archloom.methods.mixpath.settings import MixPathSettings
 from archloom.methods.mixpath.spaces import fitted_skeleton, ladder
 from archloom.methods.mixpath.storage import Storage
-from archloom.methods.mixpath.supernet import Supernet
 from archloom.networks.architecture import Architecture
 from archloom.networks.custom import Custom
 from archloom.networks.families import build_network
@@ -33,14 +29,18 @@ from archloom.networks.paths.architecture import MultiPath
 from archloom.nn.choice import Selection
 from archloom.nn.layers import trained_norms
 from archloom.progress import progress_bar
+from archloom.records.folder import RunFolder
 from archloom.run.stage import Deadline
 from archloom.run.state import State
-from archloom.runs.clock import Duration
-from archloom.runs.folder import RunFolder
 from archloom.searching.context import SearchContext
+from archloom.searching.evolution import POPULATION, Region, nsga2, random_search
 from archloom.searching.own import OwnNetwork
 from archloom.searching.proposals import Proposal, Proposals
+from archloom.searching.sampling import Sampler
+from archloom.searching.supernet import Supernet
+from archloom.searching.supernet_costs import ChoiceCosts
 from archloom.searching.supernet_record import SupernetRecord
+from archloom.searching.supernet_scorer import Score, Scorer
 from archloom.targets.cost import Cost
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import calibrate_norms

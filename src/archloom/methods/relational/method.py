@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from archloom.clock import Duration
 from archloom.methods.contract import Method
 from archloom.methods.relational.settings import RelationalSettings
 from archloom.networks.architecture import Architecture
@@ -15,7 +16,6 @@ from archloom.networks.relational.architecture import Relational
 from archloom.networks.relational.layouts import LAYOUTS
 from archloom.run.stage import Deadline
 from archloom.run.state import State
-from archloom.runs.clock import Duration
 from archloom.searching.context import SearchContext
 from archloom.searching.proposals import Proposal, Proposals
 from archloom.searching.scaling import Scaler

@@ -21,7 +21,7 @@ class CellGenes:
     outputs: tuple[int, ...]  # the states that are concatenated
 
     @classmethod
-    def of(cls, nodes: Nodes) -> "CellGenes":
+    def of(cls, nodes: Nodes) -> CellGenes:
         return cls(nodes, tuple(range(INPUTS, INPUTS + len(nodes))))
 
 
@@ -37,7 +37,7 @@ class Genotype:
         return f"Genotype({', '.join(f'{field}={value}' for field, value in zip(_FIELDS, values, strict=True))})"
 
     @classmethod
-    def parse(cls, text: str) -> "Genotype":
+    def parse(cls, text: str) -> Genotype:
         """Reads the Python expression without running it. Raises ValueError."""
         try:
             call = ast.parse(text.strip(), mode="eval").body
@@ -45,7 +45,7 @@ class Genotype:
             given = dict(zip(_FIELDS, call.args, strict=False)) | {str(each.arg): each.value for each in call.keywords}
             normal, normal_outputs, reduction, reduction_outputs = (_literal(given[field]) for field in _FIELDS)
             return cls(_cell(normal, normal_outputs), _cell(reduction, reduction_outputs) if reduction else None)
-        except (SyntaxError, AssertionError, KeyError, TypeError, RecursionError):
+        except SyntaxError, AssertionError, KeyError, TypeError, RecursionError:
             raise ValueError(
                 "a genotype reads Genotype(normal=[('sep_conv_3x3', 0), ...], normal_concat=[2, 3, 4, 5], "
                 "reduce=[...], reduce_concat=[2, 3, 4, 5])"

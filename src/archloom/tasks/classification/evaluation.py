@@ -19,7 +19,7 @@ from archloom.inference.images import PixelRule
 from archloom.inference.metrics import Figures, compare_labels
 from archloom.inference.pictures import Picture, UnreadableImageError
 from archloom.inference.predictor import Prediction, Predictor
-from archloom.runs.data import Split
+from archloom.records.data import Split
 
 _PREFERRED: tuple[Part, ...] = ("test", "validation", "train")
 _NO_TEST = "The run trained or validated on all these images, or on their like, so this is no test."

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from torch import nn
 
+from archloom.clock import Clock
 from archloom.data.batches import in_batches, make_batch
 from archloom.data.dataset import Dataset, read_dataset
 from archloom.data.images import ImageSet
@@ -17,11 +18,10 @@ from archloom.inference.session import measure_latency
 from archloom.networks.custom import UserSpace
 from archloom.networks.families import as_architecture, build_network
 from archloom.networks.weights import load_weights
+from archloom.records.data import Split
+from archloom.records.folder import RunFolder
+from archloom.records.result import Candidate, Export, Int8, Measured, Result, rung_name
 from archloom.run.runtime import working
-from archloom.runs.clock import Clock
-from archloom.runs.data import Split
-from archloom.runs.folder import RunFolder
-from archloom.runs.result import Candidate, Export, Int8, Measured, Result, rung_name
 from archloom.storage import write_bytes
 from archloom.tasks.classification.testing import score_test_images
 from archloom.tasks.contract import ExportRequest

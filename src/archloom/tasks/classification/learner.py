@@ -9,11 +9,11 @@ from archloom.data.batches import make_batch
 from archloom.data.dataset import Dataset
 from archloom.exports.onnx import export_classifier
 from archloom.networks.families import as_architecture
+from archloom.records.data import DataSummary
+from archloom.records.result import FINAL, HeldOut, Result
 from archloom.reports.page import write_report
 from archloom.run.run import Run
 from archloom.run.trial import Trial
-from archloom.runs.data import DataSummary
-from archloom.runs.result import FINAL, HeldOut, Result
 from archloom.stages.images import ImageLearner
 from archloom.stages.learner import Exported
 from archloom.tasks.classification.testing import score_test_images

@@ -12,7 +12,7 @@ from archloom.errors import ArchloomError
 from archloom.inference.files import find_images
 from archloom.inference.pictures import ImageSource, UnreadableImageError
 from archloom.inference.predictor import Prediction, Predictor
-from archloom.runs.stored import StoredModel
+from archloom.records.stored import StoredModel
 
 if TYPE_CHECKING:
     from torch import nn
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Model(StoredModel):
     """Predictions come from the exported file, so only `module` needs torch."""
 
-    def __init__(self, path: str | os.PathLike[str], space: "UserSpace | None" = None) -> None:
+    def __init__(self, path: str | os.PathLike[str], space: UserSpace | None = None) -> None:
         super().__init__(path)
         self._space, self._predictor = space, Predictor(self.onnx_path.read_bytes(), self.onnx_path)
         self._predictor.refuse_a_misfit(self.onnx_path)
@@ -35,7 +35,7 @@ class Model(StoredModel):
         self.size = self._predictor.size
 
     @cached_property
-    def module(self) -> "nn.Module":
+    def module(self) -> nn.Module:
         """The PyTorch network in evaluation mode, from RGB in 0..1 to logits."""
         run = self._require_run()
         from archloom.exports.onnx import example_images, mismatch
@@ -49,7 +49,7 @@ class Model(StoredModel):
             raise ArchloomError(f"With this space the network differs from {self.onnx_path}. Give the run's own.")
         return network
 
-    def backbone(self, strides: Collection[int] | None = None) -> "Backbone":
+    def backbone(self, strides: Collection[int] | None = None) -> Backbone:
         """A copy of the network that returns its feature maps; by default at every stride from 4 up."""
         from archloom.networks.backbone import Backbone
 
@@ -80,7 +80,7 @@ class Model(StoredModel):
                 sources.append(source)  # type: ignore[arg-type]
         yield from self._predictor.predict(sources)
 
-    def evaluate(self, data: "Data", **layout: Any) -> "Evaluation":
+    def evaluate(self, data: Data, **layout: Any) -> Evaluation:
         """Scores the test part of the data, or else its validation part, or else all of it.
 
         `labels`, `group`, `split` and `ignore` are as for `search`.

@@ -9,10 +9,10 @@ from archloom.backends.choosing import choose_backend
 from archloom.data.dataset import Dataset
 from archloom.networks.families import as_architecture, build_network
 from archloom.networks.weights import is_whole, read_tensors
+from archloom.records.data import Split
+from archloom.records.result import FINAL
 from archloom.run.run import Run
 from archloom.run.trial import Trial
-from archloom.runs.data import Split
-from archloom.runs.result import FINAL
 from archloom.stages.images import search_images
 from archloom.stages.networks import Networks
 from archloom.stages.ranking import by_loss

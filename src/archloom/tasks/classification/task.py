@@ -5,19 +5,19 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
+from archloom.clock import OffTheClock
 from archloom.data.dataset import Allowance, Dataset, Reading, read_dataset
 from archloom.data.layout import Layout
 from archloom.data.sources import Data
 from archloom.data.store import PixelStore
 from archloom.inference.predictor import Predictor
+from archloom.records.data import DataSummary, Split
+from archloom.records.folder import RunFolder
+from archloom.records.result import Export, Result
 from archloom.run.migration import read_journal
 from archloom.run.request import Request
 from archloom.run.run import Run
 from archloom.run.stage import Stage
-from archloom.runs.clock import OffTheClock
-from archloom.runs.data import DataSummary, Split
-from archloom.runs.folder import RunFolder
-from archloom.runs.result import Export, Result
 from archloom.storage import Document
 from archloom.targets.cost import Cost
 from archloom.tasks.contract import ExportRequest, Task

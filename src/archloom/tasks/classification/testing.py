@@ -9,7 +9,7 @@ from archloom.inference.files import ImageFile
 from archloom.inference.images import PixelRule
 from archloom.inference.metrics import Figures, compare_labels
 from archloom.inference.predictor import Prediction, Predictor
-from archloom.runs.result import Mistake, Mistakes, Thumbnail
+from archloom.records.result import Mistake, Mistakes, Thumbnail
 
 _MISTAKES, _THUMBNAIL = 18, 160
 

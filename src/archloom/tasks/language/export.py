@@ -11,7 +11,7 @@ from archloom.errors import ArchloomError
 from archloom.exports.onnx import traced, with_metadata
 from archloom.exports.signature import Signature
 from archloom.networks.weights import load_weights, read_tensors
-from archloom.runs.folder import RunFolder
+from archloom.records.folder import RunFolder
 from archloom.storage import FORMAT
 from archloom.tasks.language.network import LanguageNetwork, Recurrent
 from archloom.tasks.language.predictor import INPUTS, OUTPUTS, TextPredictor

@@ -5,14 +5,14 @@ import math
 from dataclasses import replace
 from typing import Any, cast
 
+from archloom.clock import Duration
 from archloom.errors import ArchloomError, DivergedError
 from archloom.exports.signature import Signature
 from archloom.progress import say
+from archloom.records.result import FINAL
 from archloom.run.run import Run
 from archloom.run.stage import Deadline, Stage
 from archloom.run.trial import Trial, TrialState
-from archloom.runs.clock import Duration
-from archloom.runs.result import FINAL
 from archloom.searching.proposals import Proposal
 from archloom.stages.export import Export
 from archloom.stages.learner import Exported, Learner

@@ -7,6 +7,7 @@ import torch
 from pydantic import ValidationError
 from torch import nn
 
+from archloom.clock import Duration
 from archloom.errors import ArchloomError
 from archloom.methods.contract import Method
 from archloom.methods.gdas.settings import RECURRENT, GdasSettings
@@ -14,7 +15,6 @@ from archloom.progress import say
 from archloom.run.run import Run
 from archloom.run.stage import Deadline
 from archloom.run.state import State
-from archloom.runs.clock import Duration
 from archloom.searching.proposals import Proposal, Proposals
 from archloom.storage import explain, is_file
 from archloom.targets.cost import Cost

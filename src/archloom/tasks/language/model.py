@@ -11,7 +11,7 @@ import numpy as np
 from archloom.data.sources import Data
 from archloom.errors import ArchloomError
 from archloom.inference.predictor import Prediction
-from archloom.runs.stored import StoredModel
+from archloom.records.stored import StoredModel
 from archloom.storage import digest
 from archloom.tasks.language.corpus import (
     END,
@@ -40,7 +40,7 @@ class LanguageModel(StoredModel):
         self.words, self._made_latency_ms = self._predictor.words, self._predictor.made_latency_ms
 
     @cached_property
-    def module(self) -> "nn.Module":
+    def module(self) -> nn.Module:
         """The PyTorch network in evaluation mode: one step, from words and a state to log probabilities and a state."""
         run = self._require_run()
         from archloom.networks.weights import load_weights
@@ -53,7 +53,7 @@ class LanguageModel(StoredModel):
         tokens = tokenised(text)
         return self._after(tokens if text.endswith("\n") else tokens[:-1], count)
 
-    def predict(self, files: "str | os.PathLike[str] | Iterable[str | os.PathLike[str]]") -> list[Prediction]:
+    def predict(self, files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[Prediction]:
         """For each text file, the word that is likeliest to continue its last line."""
         predictions = []
         for file in [files] if isinstance(files, str | os.PathLike) else files:

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from archloom.networks.cells.graph import Edge
+from archloom.records.folder import RunFolder
 from archloom.reports import outcome, searches
 from archloom.reports.diagrams import cells
 from archloom.reports.page import write_page
-from archloom.runs.folder import RunFolder
 from archloom.tasks.language.naming import LSTM, parse_cell
 from archloom.tasks.language.result import TextResult
 

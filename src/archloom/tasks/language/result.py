@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from archloom.runs.result import Outcome
+from archloom.records.result import Outcome
 from archloom.storage import Document, Value
 from archloom.targets.budget import Cost
 from archloom.tasks.language.corpus import CorpusSummary

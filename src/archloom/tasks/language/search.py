@@ -6,10 +6,10 @@ import numpy as np
 from scipy.special import softmax
 from torch import nn
 
-from archloom.methods.gdas.search import Search
+from archloom.clock import Duration
 from archloom.methods.gdas.settings import GdasSettings
 from archloom.nn.choice import Choices, Selection
-from archloom.runs.clock import Duration
+from archloom.searching.gumbel import GumbelSearch
 from archloom.tasks.language.cells import SearchedCell, edge_name
 from archloom.tasks.language.naming import ACTIVATIONS, NODES, Nodes, write_cell
 from archloom.tasks.language.network import LanguageNetwork
@@ -36,7 +36,7 @@ def search_cell(
 ) -> dict[str, Any]:
     """The search's record, with the likeliest cells under "cells"."""
     choices = Choices(network)
-    search = Search(choices, WINDOW, trainer, settings, steer=np.asarray)  # all cells cost the same
+    search = GumbelSearch(choices, WINDOW, trainer, settings, steer=np.asarray)  # all cells cost the same
     state = search.run(duration, checkpoint)
     cells = likeliest_cells(softmax(search.logits, axis=1))
     record = search.record(state, _selection(choices, cells[0][0]))

@@ -7,10 +7,10 @@ from pathlib import Path
 from archloom.data.sources import Data
 from archloom.errors import ArchloomError
 from archloom.methods.gdas.settings import RECURRENT
+from archloom.records.folder import RunFolder
+from archloom.records.result import Export
 from archloom.run.run import Run
 from archloom.run.stage import Stage
-from archloom.runs.folder import RunFolder
-from archloom.runs.result import Export
 from archloom.storage import write_bytes
 from archloom.tasks.contract import ExportRequest, Task
 from archloom.tasks.language.corpus import read_corpus

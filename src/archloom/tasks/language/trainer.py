@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from archloom.clock import Duration
 from archloom.data.resident import to_device
-from archloom.runs.clock import Duration
-from archloom.runs.result import TrainingSummary
+from archloom.records.result import TrainingSummary
 from archloom.tasks.language.corpus import as_streams
 from archloom.tasks.language.network import LanguageNetwork
 from archloom.training.checkpoints import Checkpoint, TrainingState

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from archloom.errors import ArchloomError
 from archloom.inference.session import measure_latency
-from archloom.runs.folder import RunFolder
+from archloom.records.folder import RunFolder
 from archloom.storage import Value
 
 

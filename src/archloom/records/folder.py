@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from archloom.errors import ArchloomError
 
 if TYPE_CHECKING:
-    from archloom.runs.result import Outcome  # --help does not wait for pydantic
-
-Kind = TypeVar("Kind", bound="Outcome")
+    from archloom.records.result import Outcome  # --help does not wait for pydantic
 
 
 class RunFolder:
@@ -39,7 +37,7 @@ class RunFolder:
         if self.journal.exists() and not self.result.exists():
             raise ArchloomError(f"The run in {self.path} is not finished. Repeat its command to resume it.")
 
-    def read_result(self, kind: type[Kind]) -> Kind:
+    def read_result[Kind: Outcome](self, kind: type[Kind]) -> Kind:
         self.refuse_if_unfinished()
         if not self.result.is_file():
             raise ArchloomError(f"There is no run at {self.path}. Give a run folder.")

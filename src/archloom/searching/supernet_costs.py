@@ -9,11 +9,11 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor, nn
 
-from archloom.cost.measure import MACS_PER_ACTIVATION, counting_macs
 from archloom.nn.choice import Choice, Choices, Selection, Zero
 from archloom.targets.catalogue import DEFAULT_TARGET
 from archloom.targets.contract import Target
 from archloom.targets.cost import Cost
+from archloom.targets.counting import MACS_PER_ACTIVATION, counting_macs
 from archloom.targets.vectors import LATENCY, MACS, PARAMS, WORK, Limits, as_cost
 
 _WRITTEN, _DEPTHWISE_MACS, _PASSED, _LAYERS = range(2, 6)  # what is counted, after parameters and MACs

@@ -1,4 +1,4 @@
-"""The search: weights and logits take turns, each on its own half of the examples."""
+"""The Gumbel search of GDAS: weights and logits are trained in turn, each on its own half of the examples."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,10 +10,10 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from archloom.methods.gdas.settings import GdasSettings
+from archloom.clock import Duration
 from archloom.nn.choice import Choices, Selection
 from archloom.nn.gumbel import Draw, choice_slopes
-from archloom.runs.clock import Duration
+from archloom.searching.settings import GumbelSettings
 from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.loop import Loop
 from archloom.training.stepper import Stepper
@@ -25,13 +25,13 @@ _MEMORY_SHARE = 0.1
 _SNAPSHOTS = 25
 
 
-class Search:
+class GumbelSearch:
     def __init__(
         self,
         choices: Choices,
         size: int,
         trainer: Loop[Any],
-        settings: GdasSettings,
+        settings: GumbelSettings,
         steer: Callable[[np.ndarray], np.ndarray],
     ) -> None:
         self._choices, self._size, self._settings, self._steer = choices, size, settings, steer

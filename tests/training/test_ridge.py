@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge
 
-from archloom.scores.ridge import RidgeProbe, best_sharpness
+from archloom.training.ridge import RidgeProbe, best_sharpness
 
 
 @pytest.mark.parametrize("width", [7, 60])

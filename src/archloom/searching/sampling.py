@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from archloom.methods.mixpath.settings import SamplerName
 from archloom.nn.choice import Selection
+from archloom.searching.settings import SamplerName
 
 Sets = Sequence[Sequence[tuple[int, ...]]]  # for each choice, its legal sets of active options
 

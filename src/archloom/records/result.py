@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from archloom.inference.metrics import Figures
-from archloom.runs.data import DataSummary
+from archloom.records.data import DataSummary
 from archloom.storage import Document, Value
 
 FINAL = "final"  # the name of the winner's training

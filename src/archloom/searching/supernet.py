@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from archloom.methods.mixpath.sampling import Sampler
-from archloom.methods.mixpath.storage import SupernetRecord
+from archloom.clock import Duration
 from archloom.networks.weights import load_weights, write_tensors
 from archloom.nn.choice import Choices, NormKey
-from archloom.runs.clock import Duration
+from archloom.searching.sampling import Sampler
+from archloom.searching.supernet_record import SupernetRecord
 from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.stepper import Stepper
 from archloom.training.trainer import Trainer

@@ -14,9 +14,9 @@ from archloom.backends.backend import Backend
 from archloom.capacity import cache_bytes
 from archloom.data.batches import in_batches, make_batch
 from archloom.data.images import ImageSet
-from archloom.methods.mixpath.supernet import Supernet
 from archloom.nn.choice import Choice, Selection, ShadowNorm
 from archloom.nn.layers import trained_norms
+from archloom.searching.supernet import Supernet
 from archloom.training.evaluation import averaging_norms
 
 _BATCH = 64

@@ -13,9 +13,9 @@ from pymoo.core.termination import NoTermination
 from pymoo.operators.crossover.pntx import SinglePointCrossover
 from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 
-from archloom.cost.choices import ChoiceCosts
-from archloom.methods.mixpath.sampling import Sets
 from archloom.nn.choice import Selection
+from archloom.searching.sampling import Sets
+from archloom.searching.supernet_costs import ChoiceCosts
 from archloom.targets.budget import Budget
 from archloom.targets.vectors import MACS, Limits
 

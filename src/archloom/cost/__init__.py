@@ -1,1 +1,0 @@
-"""Parameters, MACs and latency, and the budget that limits them."""

@@ -1,1 +1,0 @@
-"""Read, propose, train finalists, choose, export, report."""

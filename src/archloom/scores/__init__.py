@@ -1,1 +1,0 @@
-"""Training-free scores and probes."""
