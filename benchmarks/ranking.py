@@ -20,6 +20,7 @@ from archloom.data.dataset import Dataset, read_dataset
 from archloom.methods.mixpath.diagnosis import norm_ratios, path_features
 from archloom.methods.mixpath.method import MixPath
 from archloom.methods.mixpath.settings import MixPathSettings
+from archloom.methods.mixpath.storage import SupernetRecord
 from archloom.networks.paths.blocks import SLOT_OPERATIONS
 from archloom.nn.choice import Selection
 from archloom.records.folder import RunFolder
@@ -29,7 +30,6 @@ from archloom.run.stage import Deadline
 from archloom.searching.context import SearchContext
 from archloom.searching.evolution import nsga2, random_search
 from archloom.searching.sampling import Sampler
-from archloom.searching.supernet_record import SupernetRecord
 from archloom.searching.supernet_scorer import Score, Scorer
 from archloom.training.evaluation import validate
 from archloom.training.recipes import FROM_SCRATCH
@@ -58,8 +58,8 @@ class Study:
         run = Run(Request(budget=Budget(), size=size, seed=seed, tables=[settings]), self.run_folder(space, norm, seed))
         method = MixPath(SearchContext(run, self.dataset.train, CPU, Throughput(work_per_second=1)), space)
         if not run.folder.supernet.exists():
-            run.folder.path.mkdir(exist_ok=True)
-            method.supernet.save(run.folder.supernet, method.train_supernet(Deadline()))
+            run.folder.work.mkdir(parents=True, exist_ok=True)
+            method.train_supernet(Deadline()).write_with(method.supernet.network, run.folder.supernet)
         return method
 
     def run_folder(self, space: str, norm: str, seed: int) -> RunFolder:

@@ -22,14 +22,14 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 from archloom.inference.session import INPUT, measure_latency
-from archloom.training.ridge import best_sharpness
+from archloom.training.ridge import best_inverse_temperature
 from benchmarks.easy import autocast_wins
 
 _SIZES = range(32, 225, 16)
 # In short runs of MobileNetV3-Small on two data sets, a head at 1e-2 or a body at 3e-3 did far worse.
 _RATES, _HEAD_RATE = (3e-4, 1e-3), 1e-3
 _BATCH, _SHORT_STEPS, _CALIBRATION_BATCHES, _WARM_UP = 32, 80, 16, 0.1
-_SHARPNESS = torch.logspace(-1, 2, 19)
+_INVERSE_TEMPERATURES = torch.logspace(-1, 2, 19)
 _MOST_VALIDATION_IMAGES = 1000
 _FLIPS = {
     "mirror": transforms.RandomHorizontalFlip(),
@@ -122,7 +122,9 @@ class Engineer:
 
         def try_out(pick: Pick) -> None:
             network, _ = self.fine_tune(pick, steps=_SHORT_STEPS)
-            losses[pick] = best_sharpness(self.logits(network, pick, held_out).nan_to_num(), labels, _SHARPNESS)[1]
+            losses[pick] = best_inverse_temperature(
+                self.logits(network, pick, held_out).nan_to_num(), labels, _INVERSE_TEMPERATURES
+            )[1]
 
         for pick in picks:
             try_out(pick)

@@ -21,6 +21,7 @@ from archloom.records.folder import RunFolder
 from archloom.run.request import Request
 from archloom.run.run import Run
 from archloom.searching.context import SearchContext
+from archloom.storage import cache_folder
 from archloom.topology.graph import Graph
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.optimiser import Optimiser
@@ -77,10 +78,11 @@ def image_set(images_by_class):
     return ImageSet(PixelStore.of(pixels), np.arange(len(pixels)), labels, len(images_by_class))
 
 
-def context_for(images, *tables, budget=None, **options):
+def context_for(images, *tables, budget=None, folder=None, **options):
     """The context of a search that is sized by epochs, with these tables of settings."""
-    with tempfile.TemporaryDirectory() as nowhere:
-        run = Run(Request(budget=budget or Budget(), tables=tables, **options), RunFolder(Path(nowhere)))
+    folder = RunFolder(folder or Path(tempfile.mkdtemp(dir=cache_folder("runs"))))
+    folder.work.mkdir(exist_ok=True)
+    run = Run(Request(budget=budget or Budget(), tables=tables, **options), folder)
     return SearchContext(run, images, CPU, Throughput(work_per_second=1e10))
 
 

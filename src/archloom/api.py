@@ -65,11 +65,7 @@ def search(
     from the number of classes to one. `from_` is a run whose MixPath supernet is searched again. `ray` is the address
     of a Ray cluster. With `space="recurrent"`, `data` is a text file or a folder of them.
     """
-    options = {"method": method, "size": size, "epochs": epochs, "seed": seed, "device": device, "ray": ray}
-    layout = {"labels": labels, "group": group, "split": split, "ignore": ignore}
-    tables = {"assemble": assemble, "gdas": gdas, "mixpath": mixpath, "relational": relational, "training": training}
-    reused = None if from_ is None else os.fspath(from_)
-    return _run(data, out, budget, config, space, **options, **layout, **tables, search_only=search_only, from_=reused)
+    return _run(**locals())
 
 
 def train(
@@ -99,19 +95,7 @@ def train(
     a DARTS genotype or a NAS-Bench-201 cell; for text, "gdas-rnn", "lstm" or a recurrent cell. `from_` is a run of that
     architecture whose weights it starts from.
     """
-    from archloom.tasks.language.naming import PUBLISHED
-
-    source = RunFolder(Path(architecture))
-    # A name may also be that of --out, or of an earlier run. A genotype is too long for pathlib.
-    is_folder = os.path.isdir(source.path) and source.path.resolve() != Path(out).resolve()  # noqa: PTH112
-    if is_folder and architecture not in PUBLISHED:
-        source.refuse_if_unfinished()
-        architecture = source.architecture if source.architecture.is_file() else architecture
-    options = {"size": size, "epochs": epochs, "seed": seed, "device": device, "architecture": os.fspath(architecture)}
-    layout = {"labels": labels, "group": group, "split": split, "ignore": ignore}
-    tables = {"assemble": assemble, "gdas": gdas, "training": training}
-    earlier = None if from_ is None else os.fspath(from_)
-    return _run(data, out, budget, config, space, **options, **layout, **tables, from_=earlier)
+    return _run(**locals() | {"architecture": _architecture_named(architecture, out)})
 
 
 def check(
@@ -132,10 +116,9 @@ def check(
     relational: Mapping[str, Any] | None = None,
 ) -> Check | TextCheck:
     """Read the data and test the budget as a search would, without searching or training."""
-    layout = {"labels": labels, "group": group, "split": split, "ignore": ignore}
-    tables = {"assemble": assemble, "gdas": gdas, "mixpath": mixpath, "relational": relational}
+    options = {name: value for name, value in locals().items() if name != "data"}
     clock = Clock()
-    request, own_space = _request(budget, config, space, method=method, size=size, **layout, **tables)
+    request, own_space = _request(**options)
     from archloom.run.run import Run
     from archloom.tasks.catalogue import task_for
 
@@ -215,6 +198,18 @@ def report(run: PathLike) -> Path:
     return task.report(folder, folder.read_result(task.result_type))
 
 
+def _architecture_named(architecture: PathLike, out: PathLike) -> str:
+    """The architecture.json of the run folder that is named, or else the name as it is."""
+    from archloom.tasks.language.naming import PUBLISHED
+
+    source = RunFolder(Path(architecture))
+    # A name may also be that of --out, or of an earlier run.
+    if source.path.is_dir() and source.path.resolve() != Path(out).resolve() and architecture not in PUBLISHED:
+        source.refuse_if_unfinished()
+        architecture = source.architecture if source.architecture.is_file() else architecture
+    return os.fspath(architecture)
+
+
 def _request(
     budget: Budget | None, config: PathLike | None, space: str | UserSpace | None, **options: Any
 ) -> tuple[Request, UserSpace | None]:
@@ -228,10 +223,10 @@ def _request(
     return make_request(budget, config, {**options, "own_space": fingerprint(space)}), space
 
 
-def _run(data: Data, out: PathLike, *arguments: Any, **options: Any) -> Result | TextResult:
+def _run(data: Data, out: PathLike, from_: PathLike | None, **options: Any) -> Result | TextResult:
     """Carries out the request that `_request` makes of the further arguments."""
     clock = Clock()
-    request, own_space = _request(*arguments, **options)
+    request, own_space = _request(**options, from_=None if from_ is None else os.fspath(from_))
     from archloom.run.driver import as_a_command, carry_out, is_under_torchrun
     from archloom.run.run import Run
     from archloom.tasks.catalogue import task_for

@@ -1,6 +1,7 @@
 """The wall clock that --time is held against."""
 
 import time
+import timeit
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,11 @@ class Duration:
 
     epochs: float | None = None
     seconds: float | None = None
+
+
+def fastest_seconds(work: Callable[[], object], repeats: int) -> float:
+    """The time of the fastest of a few calls. The first pays for setting up, and other load only ever slows one."""
+    return min(timeit.repeat(work, number=1, repeat=repeats))
 
 
 class Clock:

@@ -21,11 +21,6 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def is_file(path: Path) -> bool:
-    """Also for text that is too long to be a path, such as a genotype."""
-    return os.path.isfile(path)  # noqa: PTH113
-
-
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:20]
 
@@ -79,6 +74,12 @@ class Value(BaseModel):
     def replace(self, **changes: object) -> Self:
         """A copy with these changes, validated as a new value is."""
         return self.model_validate({name: getattr(self, name) for name in self.model_fields_set} | changes)
+
+
+class Mutable(Value):
+    """A record that is changed in place, and validated with each assignment."""
+
+    model_config = ConfigDict(frozen=False, validate_assignment=True, ser_json_inf_nan="constants")
 
 
 class Document(Value):

@@ -6,14 +6,13 @@ from torch.testing import assert_close
 import archloom
 from archloom import Budget
 from archloom.methods.catalogue import METHODS, Listing
-from archloom.methods.contract import Method
+from archloom.methods.contract import Method, Proposals
 from archloom.networks.relational.architecture import Relational
 from archloom.nn import Choice
-from archloom.searching.proposals import Proposal, Proposals
+from archloom.run.trial import Proposal
 from archloom.targets.cost import Cost
 from archloom.targets.counting import count_network
 from archloom.topology.graph import Graph
-from archloom.training.recipes import FROM_SCRATCH
 from examples.own_space import space as own_space
 from tests.making import crash_repeatedly, weights
 
@@ -77,7 +76,7 @@ def test_another_space_gives_a_network_inside_the_budget(stripes, tmp_path, spac
 
 
 class OneNetwork(Method):
-    name, recipe = "one", FROM_SCRATCH
+    name = "one"
 
     def __init__(self, context, space):
         self.architecture = Relational(space=space, size=16, classes=3, graph=Graph.complete(2).code, scale=0.1)
@@ -86,11 +85,8 @@ class OneNetwork(Method):
     def smallest(self):
         return self.cost
 
-    def propose(self, deadline, checkpoint=None):
+    def propose(self, deadline):
         return Proposals([Proposal(self.architecture, None, self.cost)])
-
-    def initialise(self, architecture):
-        return architecture.build()
 
 
 def test_a_new_method_needs_one_line_in_the_list(stripes, tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import itertools
+import signal
 
 import numpy as np
 import pytest
@@ -13,11 +14,10 @@ from archloom.methods.gdas.spaces import DartsSpace, Nb201Space
 from archloom.networks.cells.genotype import Genotype
 from archloom.nn import Choice, Zero
 from archloom.run.stage import Deadline
-from archloom.searching.gumbel import GumbelSearch
 from archloom.searching.own import OwnNetwork
 from archloom.searching.steering import Steering
 from archloom.training.checkpoints import Checkpoint
-from tests.making import context_for, image_set, striped_images
+from tests.making import context_for, image_set, signal_at_step, striped_images
 
 IMAGES = image_set(striped_images(100, size=16))
 
@@ -35,9 +35,9 @@ def planted(classes):
     return nn.Sequential(nn.Conv2d(3, 16, 1), nn.BatchNorm2d(16), Choice("mix", options), *ending)
 
 
-def planted_search(budget=None, seed=0, **settings):
+def planted_search(budget=None, seed=0, folder=None, **settings):
     tables = GdasSettings(**{"search_epochs": 80, **settings})
-    return Gdas(context_for(IMAGES, tables, budget=budget, seed=seed), OwnNetwork(planted, 3, 16))
+    return Gdas(context_for(IMAGES, tables, budget=budget, folder=folder, seed=seed), OwnNetwork(planted, 3, 16))
 
 
 @pytest.mark.parametrize("gradient", ["selected", "offset"])
@@ -56,20 +56,14 @@ def test_a_limit_steers_the_sampling_and_binds_the_result():
     assert max(proposals.record["choices"]["mix"]["probabilities"]["spatial"]) < 0.15
 
 
+@pytest.mark.usefixtures("usual_signals")
 def test_an_interrupted_search_resumes_to_the_same_logits(tmp_path, monkeypatch):
-    checkpoint, advance = Checkpoint(tmp_path / "search", interval_seconds=0), GumbelSearch.advance
     unbroken = planted_search(search_epochs=4).propose(Deadline()).record
-
-    def failing(search, stepper, state):
-        if state.step == 9:
-            raise KeyboardInterrupt
-        return advance(search, stepper, state)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(GumbelSearch, "advance", failing)
-        with pytest.raises(KeyboardInterrupt):
-            planted_search(search_epochs=4).propose(Deadline(), checkpoint)
-    assert planted_search(search_epochs=4).propose(Deadline(), checkpoint).record["choices"] == unbroken["choices"]
+    signal_at_step(monkeypatch, signal.SIGINT, 9)
+    with pytest.raises(KeyboardInterrupt):
+        planted_search(folder=tmp_path, search_epochs=4).propose(Deadline())
+    assert Checkpoint(tmp_path / "work/checkpoint-search.safetensors").state().step == 9
+    assert planted_search(folder=tmp_path, search_epochs=4).propose(Deadline()).record["choices"] == unbroken["choices"]
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
 """The journal and the loop over the stages, with stages that train nothing."""
 
+from types import SimpleNamespace
+
 import pytest
 from pydantic import ValidationError
 
@@ -10,8 +12,8 @@ from archloom.records.folder import RunFolder
 from archloom.run.driver import run_stages
 from archloom.run.policy import Policy
 from archloom.run.run import Run
-from archloom.run.stage import Stage
-from archloom.run.state import State
+from archloom.run.stage import Stage, State
+from archloom.run.trial import Proposal
 from archloom.targets.cost import Cost
 
 
@@ -40,8 +42,8 @@ class Grow(Stage):
             self.left.append(deadline.left())
             self._now.seconds += 10
             state.steps += 1
-        described = {"method": "grow", "description": self.name, "architecture": {}, "cost": Cost(1, 1)}
-        return [self._run.add_trial(parent=trials[0].id if trials else None, **described)]
+        architecture = SimpleNamespace(describe=lambda: self.name, model_dump=lambda mode: {})
+        return [self._run.add_trial("grow", Proposal(architecture, None, Cost(1, 1)), *trials[:1])]
 
     def is_intact(self):
         return self.intact

@@ -14,8 +14,8 @@ from archloom import Budget
 from archloom.clock import Duration
 from archloom.data.dataset import read_dataset
 from archloom.records.result import Result
+from archloom.run.run import Run
 from archloom.stages import distil
-from archloom.training.checkpoints import Checkpoint
 from archloom.training.distillation import TeacherTargets
 from archloom.training.evaluation import run_over
 from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH
@@ -68,15 +68,15 @@ def test_a_tuned_teacher_learns_from_the_training_images_alone(taught, stripes, 
 
 @pytest.mark.slow
 def test_a_run_stopped_while_its_teacher_learns_or_runs_ends_as_an_unbroken_one(taught, tmp_path, monkeypatch):
-    def save_and_stop_once(checkpoint):
-        checkpoint.after_saving()
-        if not stops:
-            stops.append(len(load_file(checkpoint.path)["features"]))
+    def due_and_stopping_once(run):
+        if run.folder.teacher_targets.exists() and not stops:
+            stops.append(len(load_file(run.folder.teacher_targets)["features"]))
             raise Crash
+        return True
 
     taught(tmp_path / "unbroken")
     stops = []
-    monkeypatch.setattr(Checkpoint, "journal_if_due", save_and_stop_once)
+    monkeypatch.setattr(Run, "is_save_due", property(due_and_stopping_once))
     crashes, _ = crash_repeatedly(monkeypatch, partial(taught, tmp_path / "resumed"))
     assert (crashes[0], stops) == ("checkpoint-teacher", [64])
     torch.testing.assert_close(weights(tmp_path / "resumed"), weights(tmp_path / "unbroken"), rtol=0, atol=0)

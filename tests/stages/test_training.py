@@ -8,7 +8,7 @@ from torch import nn
 import archloom
 from archloom import Budget
 from archloom.clock import Duration
-from archloom.training.evaluation import run_over, sharpen
+from archloom.training.evaluation import run_over, scale_logits
 from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH
 from archloom.training.trainer import Trainer
 from tests.making import CPU, image_set, noise_images, striped_images, write_folder
@@ -52,5 +52,5 @@ def test_confidences_match_accuracy_where_labels_are_noisy(quick, tmp_path):
 def test_calibration_changes_nothing_but_the_temperature(ending, is_scaled):
     network, images = nn.Sequential(nn.Flatten(), nn.Linear(192, 3), *ending), torch.rand(4, 3, 8, 8) * 9
     before = network(images)
-    sharpen(network, images, 2)
+    scale_logits(network, images, 2)
     torch.testing.assert_close(network(images).softmax(1), (before * (1 + is_scaled)).softmax(1))

@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge
 
-from archloom.training.ridge import RidgeProbe, best_sharpness
+from archloom.training.ridge import RidgeProbe, best_inverse_temperature
 
 
 @pytest.mark.parametrize("width", [7, 60])
@@ -27,4 +27,4 @@ def test_many_useless_features_score_at_chance_and_one_useful_one_does_not():
 def test_a_planted_temperature_is_recovered():
     logits = torch.randn(20_000, 4)
     labels = torch.distributions.Categorical(logits=2.3 * logits).sample()
-    assert best_sharpness(logits, labels, torch.logspace(-1, 1, 9))[0] == pytest.approx(2.3, rel=0.07)
+    assert best_inverse_temperature(logits, labels, torch.logspace(-1, 1, 9))[0] == pytest.approx(2.3, rel=0.07)

@@ -1,6 +1,5 @@
 """What training asks of a device. This class answers in plain PyTorch, and the CPU's and the GPU's add speed."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,6 +7,8 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
+
+from archloom.clock import fastest_seconds
 
 if TYPE_CHECKING:
     from archloom.backends.cuda.recorder import Recorder
@@ -73,12 +74,6 @@ class Backend:
         """Waits until the device has done what it was given."""
 
     def time(self, work: Callable[[], object], repeats: int = 2) -> float:
-        """Seconds for the fastest of a few calls, as the first pays for setting up."""
-        times = []
-        for _ in range(repeats):
-            self.synchronise()
-            started = time.perf_counter()
-            work()
-            self.synchronise()
-            times.append(time.perf_counter() - started)
-        return min(times)
+        """The seconds of the fastest of a few calls, each until the device has finished."""
+        self.synchronise()
+        return fastest_seconds(lambda: (work(), self.synchronise()), repeats)  # type: ignore[func-returns-value]

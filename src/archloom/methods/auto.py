@@ -9,7 +9,7 @@ from archloom.methods.catalogue import METHODS
 from archloom.methods.contract import Method
 from archloom.methods.given import GivenArchitecture
 from archloom.networks.hub import UnreachableWeightsError
-from archloom.run.state import State
+from archloom.run.stage import State
 from archloom.searching.context import SearchContext
 from archloom.searching.own import OwnNetwork
 from archloom.targets.budget import LATENCY_MARGIN

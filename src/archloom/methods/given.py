@@ -9,7 +9,7 @@ from torch import nn
 from archloom.errors import ArchloomError
 from archloom.exports.onnx import ExportError, example_images, export_classifier, to_onnx
 from archloom.methods.assemble.settings import AssembleSettings
-from archloom.methods.contract import Method
+from archloom.methods.contract import Method, Proposals
 from archloom.methods.gdas.settings import GdasSettings
 from archloom.networks.architecture import Architecture
 from archloom.networks.assembly import Assembly
@@ -20,15 +20,13 @@ from archloom.networks.families import build_network, read_architecture
 from archloom.networks.weights import read_tensors
 from archloom.nn.layers import last_to_run
 from archloom.records.folder import RunFolder
-from archloom.run.stage import Deadline
-from archloom.run.state import State
+from archloom.run.stage import Deadline, State
+from archloom.run.trial import Proposal
 from archloom.searching.context import SearchContext
 from archloom.searching.own import OwnNetwork
-from archloom.searching.proposals import Proposal, Proposals
 from archloom.searching.stitching import initialise_without_search, useful_sizes
 from archloom.targets.cost import Cost
 from archloom.targets.counting import count_network
-from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import adapt_norms, run_over
 from archloom.training.invariance import Features
 from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH
@@ -160,7 +158,7 @@ class GivenArchitecture(Method):
     def smallest(self) -> Cost:
         return self._cost
 
-    def propose(self, deadline: Deadline, checkpoint: Checkpoint | None = None) -> Proposals:
+    def propose(self, deadline: Deadline) -> Proposals:
         return Proposals([Proposal(self._architecture, None, self._cost)])
 
     def initialise(self, architecture: Architecture) -> nn.Module:

@@ -10,6 +10,8 @@ from archloom.errors import ArchloomError
 if TYPE_CHECKING:
     from archloom.records.result import Outcome  # --help does not wait for pydantic
 
+SAVING_INTERVAL_SECONDS = 30  # the most work that a kill can cost
+
 
 class RunFolder:
     def __init__(self, path: Path) -> None:

@@ -9,7 +9,7 @@ from archloom.inference.metrics import Figures
 from archloom.records.data import DataSummary
 from archloom.storage import Document, Value
 
-FINAL = "final"  # the name of the winner's training
+SEARCH, FINAL = "search", "final"  # the names of a search's training and of the winner's
 
 
 def rung_name(candidate: int, rung: int) -> str:

@@ -6,9 +6,8 @@ from pydantic import Field
 
 from archloom.records.result import TrainingSummary
 from archloom.run.policy import Policy
-from archloom.run.state import Mutable
 from archloom.run.trial import Trial
-from archloom.storage import Document
+from archloom.storage import Document, Mutable
 
 
 class StageRecord(Mutable):

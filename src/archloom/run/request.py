@@ -7,7 +7,7 @@ from pydantic import Field
 
 from archloom.data.layout import Layout
 from archloom.run.policy import Policy
-from archloom.storage import Value, digest, is_file
+from archloom.storage import Value, digest
 from archloom.targets.budget import Budget
 from archloom.training.settings import TrainingSettings
 
@@ -49,7 +49,7 @@ class Request(Layout):
         The hardware is left out, as a run may go on elsewhere. So are defaults, or a new setting would change it.
         """
         identity = self.model_dump(mode="json", exclude={"device", "ray", "tables"}, exclude_defaults=True)
-        if self.architecture is not None and is_file(Path(self.architecture)):
+        if self.architecture is not None and Path(self.architecture).is_file():
             identity["architecture"] = f"file with digest {digest(Path(self.architecture).read_bytes())}"
         for table in self.tables:
             identity |= table.identity(self.space)
@@ -59,4 +59,4 @@ class Request(Layout):
 def absolute_if_folder(model: str) -> str:
     """A pretrained model's name, or the full path of its folder, so that an architecture finds it from anywhere."""
     path = Path(model).expanduser()
-    return str(path.resolve()) if is_file(path / "config.json") else model
+    return str(path.resolve()) if (path / "config.json").is_file() else model

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Self
 from archloom.clock import Clock
 from archloom.errors import ArchloomError
 from archloom.progress import say
-from archloom.records.folder import RunFolder
+from archloom.records.folder import SAVING_INTERVAL_SECONDS, RunFolder
 from archloom.run.journal import Journal
 from archloom.run.migration import NOT_RECORDED, read_journal
 from archloom.run.plan import Plan
 from archloom.run.request import Request
-from archloom.run.state import State
-from archloom.run.trial import Trial
+from archloom.run.stage import State
+from archloom.run.trial import Proposal, Trial
 
 if TYPE_CHECKING:
     from archloom.networks.custom import UserSpace
@@ -67,8 +67,19 @@ class Run:
     def trials(self) -> list[Trial]:
         return self.journal.trials
 
-    def add_trial(self, **fields: Any) -> Trial:
-        self.trials.append(trial := Trial(id=len(self.trials), **fields))
+    def add_trial(self, method: str, proposal: Proposal, parent: Trial | None = None) -> Trial:
+        trial = Trial(
+            id=len(self.trials),
+            parent=parent.id if parent else None,
+            method=method,
+            description=proposal.architecture.describe(),
+            architecture=proposal.architecture.model_dump(mode="json"),
+            cost=proposal.estimate,
+            score=proposal.score,
+            fallback=proposal.fallback,
+            stock=proposal.stock,
+        )
+        self.trials.append(trial)
         return trial
 
     def track[Tracked: State](self, kind: type[Tracked]) -> Tracked:
@@ -92,6 +103,11 @@ class Run:
         journal.phase_seconds[self._phase], journal.seconds = round(spent, 3), now
         journal.uncounted_seconds = self.clock.uncounted
         journal.write(self.folder.journal)
+
+    @property
+    def is_save_due(self) -> bool:
+        """For long work that is no training, and so has no checkpoint to save the journal with."""
+        return self.clock.seconds - self.journal.seconds > SAVING_INTERVAL_SECONDS
 
     def begin_phase(self, name: str) -> None:
         self.save()

@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from archloom.clock import Clock
 from archloom.run.trial import Trial
+from archloom.storage import Mutable
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,15 @@ class Deadline:
     def is_within(self, seconds: float, share: float = 1) -> bool:
         """Whether this share of the time will have passed after so many more seconds."""
         return (left := self.left(share)) is not None and left < seconds
+
+
+class State(Mutable):
+    """The decisions and progress of one stage, method or task; see `Run.track`. Every field has a default.
+
+    Many decisions come from timing and would not come out the same again, so a resumed run reads them here.
+    """
+
+    key: ClassVar[str]  # its name in the journal
 
 
 class Stage(ABC):

@@ -1,12 +1,13 @@
 """A network that a run considers, and how far it has come."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 from pydantic import Field
 
 from archloom.records.result import Candidate, HeldOut
-from archloom.run.state import Mutable
+from archloom.storage import Mutable
 from archloom.targets.cost import Cost
 
 
@@ -17,6 +18,17 @@ class TrialState(StrEnum):
     PRUNED = "pruned"  # dropped from the race; it is delivered only if those ahead of it cannot be
     FAILED = "failed"  # it diverged or ran out of memory
     COMPLETE = "complete"  # it has had its final training
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """An architecture that a method or a stage puts forward, and that becomes a trial."""
+
+    architecture: Any  # a `Document` that can `describe` itself; its family depends on the task
+    score: float | None
+    estimate: Cost
+    fallback: bool = False  # cheap, and wanted only should every estimate before it prove too low
+    stock: bool = False  # a whole pretrained model
 
 
 class Trial(Mutable):

@@ -8,12 +8,14 @@ from torch import nn
 
 from archloom.backends.backend import Backend
 from archloom.data.images import ImageSet
+from archloom.records.result import SEARCH
 from archloom.run.policy import Policy
 from archloom.run.run import Run
-from archloom.run.state import State
+from archloom.run.stage import State
 from archloom.targets.budget import Budget
 from archloom.targets.catalogue import DEFAULT_TARGET
 from archloom.targets.contract import Target
+from archloom.training.checkpoints import Checkpoint
 from archloom.training.invariance import allowed_augmentations
 from archloom.training.recipes import Recipe
 from archloom.training.settings import TrainingSettings
@@ -57,6 +59,10 @@ class SearchContext:
     @property
     def policy(self) -> Policy:
         return self.run.policy
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.run.checkpoint(SEARCH)
 
     @property
     def training_images(self) -> int:

@@ -59,7 +59,7 @@ class GumbelSearch:
         return self.for_weights.fit(self._choices.network, self.advance, duration, checkpoint, "Searching")
 
     def record(self, state: TrainingState, chosen: Selection) -> dict[str, Any]:
-        """For result.json."""
+        """The search as result.json describes it."""
         described = {}
         for at, (name, labels) in enumerate(zip(self._choices.names, self._choices.labels, strict=True)):
             history, active = self.history[:, at, : len(labels)], list(chosen[at])
@@ -102,7 +102,7 @@ class GumbelSearch:
         return choice_slopes(self._choices, loss, self._settings.gradient)
 
     def _suit_adam(self, steps: float) -> None:
-        """To the search's length.
+        """Suits the logits' optimiser to the length of the search.
 
         A short search takes longer steps, so that the logits can move as far as in the paper. It also forgets gradient
         sizes sooner: they grow as the temperature falls, and the last few draws would otherwise decide everything.

@@ -22,7 +22,7 @@ class Sampler:
 
     def __init__(self, name: SamplerName, sets: Sets) -> None:
         self._name, self._sets = name, sets
-        self._chances = [_chances(each, by_count=name == "count") for each in sets]
+        self._probabilities = [_probabilities(each, by_count=name == "count") for each in sets]
 
     def draw(self, rng: np.random.Generator) -> list[Selection]:
         if self._name != "fair":
@@ -32,10 +32,10 @@ class Sampler:
         return list(zip(*columns, strict=True))
 
     def one(self, rng: np.random.Generator) -> Selection:
-        return tuple(sets[rng.choice(len(sets), p=p)] for sets, p in zip(self._sets, self._chances, strict=True))
+        return tuple(sets[rng.choice(len(sets), p=p)] for sets, p in zip(self._sets, self._probabilities, strict=True))
 
 
-def _chances(sets: Sequence[tuple[int, ...]], by_count: bool) -> np.ndarray:
+def _probabilities(sets: Sequence[tuple[int, ...]], by_count: bool) -> np.ndarray:
     with_size = Counter(map(len, sets))
     weights = np.array([1 / with_size[len(active)] if by_count else 1 for active in sets])
     return weights / weights.sum()

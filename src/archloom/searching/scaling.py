@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from archloom.networks.architecture import Architecture
+from archloom.run.trial import Proposal
 from archloom.searching.context import SearchContext
-from archloom.searching.proposals import Proposal
 from archloom.targets.budget import LATENCY_MARGIN, Budget
 from archloom.targets.cost import Cost
 

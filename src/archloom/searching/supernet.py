@@ -1,17 +1,14 @@
-"""A supernet with its shadow norms: training it, and keeping it for later searches."""
+"""A supernet with its shadow norms, and its training on sampled sub-networks."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from archloom.clock import Duration
-from archloom.networks.weights import load_weights, write_tensors
 from archloom.nn.choice import Choices, NormKey
 from archloom.searching.sampling import Sampler
-from archloom.searching.supernet_record import SupernetRecord
 from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.stepper import Stepper
 from archloom.training.trainer import Trainer
@@ -53,9 +50,3 @@ class Supernet:
             losses.append(stepper.run("backpropagate", backpropagate, *batch))
         stepper.update()
         return torch.stack(losses).mean()
-
-    def save(self, path: Path, record: SupernetRecord) -> None:
-        write_tensors(path, self.network.state_dict(), supernet=record.model_dump_json())
-
-    def load(self, path: Path) -> None:
-        load_weights(self.network, path)

@@ -13,7 +13,6 @@ from archloom.run.trial import Trial
 from archloom.searching.stitching import initialise_without_search
 from archloom.stages.images import ImageLearner
 from archloom.stages.teachers import ChooseTeacher, Teacher, TeacherState
-from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import run_over
 from archloom.training.invariance import Features
 from archloom.training.jobs import TrainingJob, TrainingResult
@@ -63,19 +62,15 @@ class Distil(Stage):
         context, dataset, network = self._context, self._learner.dataset, self._features(teacher)
         images = (dataset.train + dataset.validation).sample(self._policy.most_images, context.seed)
         chunks = [read_tensors(self._path)[0]["features"]] if is_whole(self._path) else []
-
-        def save() -> None:
-            write_tensors(self._path, {"features": torch.cat(chunks)})
-            self._run.save()
-
-        checkpoint = Checkpoint(self._path, save)
         with progress_bar(f"Running {teacher.name}") as update:
             for first in range(sum(map(len, chunks)), len(images), _CHUNK):
                 chunks.append(run_over(network, images[first : first + _CHUNK], teacher.size, context.backend).half())
                 update(first / len(images))
                 if deadline.is_within(0, self._policy.overrun):
                     break
-                checkpoint.journal_if_due()
+                if self._run.is_save_due:
+                    write_tensors(self._path, {"features": torch.cat(chunks)})
+                    self._run.save()
         features = torch.cat(chunks)
         rows = torch.from_numpy(images.rows[: len(features)])
         write_tensors(self._path, {"features": features, "rows": rows}, teacher=teacher.describe())

@@ -10,11 +10,11 @@ from archloom.clock import Duration
 from archloom.errors import ArchloomError, TrainingError
 from archloom.progress import say
 from archloom.records.result import rung_name
-from archloom.run.stage import Deadline, Stage
-from archloom.run.state import Mutable, State
+from archloom.run.stage import Deadline, Stage, State
 from archloom.run.trial import Trial, TrialState
 from archloom.stages.images import ImageLearner
 from archloom.stages.ranking import by_loss, validation_loss
+from archloom.storage import Mutable
 from archloom.training.jobs import TrainingJob, TrainingResult
 
 

@@ -19,8 +19,7 @@ from archloom.nn.layers import trained_params
 from archloom.progress import say
 from archloom.records.result import FINAL, rung_name
 from archloom.run.run import Run
-from archloom.run.stage import Deadline, Stage
-from archloom.run.state import State
+from archloom.run.stage import Deadline, Stage, State
 from archloom.run.trial import Trial
 from archloom.searching.context import SearchContext
 from archloom.stages.learner import Learner
@@ -31,6 +30,7 @@ from archloom.training.evaluation import CALIBRATION_IMAGES
 from archloom.training.jobs import TrainingJob
 from archloom.training.memory import MemoryExhaustedError, reporting_exhausted_memory
 from archloom.training.recipes import Recipe
+from archloom.training.trainer import Trainer
 
 
 class ImagesState(State):
@@ -73,10 +73,11 @@ class ImageLearner(Learner, ABC):
 
     def rung_job(self, trial: Trial, duration: Duration, description: str) -> TrainingJob:
         """The trial's training and validation in its next rung of the race. Any worker may run it."""
-        rung, epoch_share = len(trial.rungs), self.run.policy.race.rung_epoch_share
-        job = self._job(trial, rung, self.recipe(trial), duration, epoch_share, description)
+        rung, recipe, network = len(trial.rungs), self.recipe(trial), self.networks.get(trial)
+        trainer = self._trainer(self.context.images, recipe, rung)
+        duration = self._within_useful_epochs(duration, trial, recipe, self.run.policy.race.rung_epoch_share)
         checkpoint = self.run.checkpoint(rung_name(trial.id, rung)) if self.context.executor.is_local else None
-        return replace(job, validation=self.race_images, checkpoint=checkpoint)
+        return TrainingJob(trainer, network, trial.size, duration, description, checkpoint, self.race_images)
 
     def final_job(self, trial: Trial, recipe: Recipe, duration: Duration) -> TrainingJob:
         run, images, validation = self.run, self.dataset.train, self.dataset.validation
@@ -84,23 +85,21 @@ class ImageLearner(Learner, ABC):
         if targets and run.request.training.label_smoothing is None:  # the teacher regularises, and better
             recipe = recipe.replace(label_smoothing=0)
         joins = recipe.use_validation and len(validation) >= run.policy.training.least_joining_share * len(images)
-        job = self._job(trial, self.state.rungs, recipe, duration, 1, "Training")
-        trainer = replace(
-            job.trainer, examples=images, together=True, teacher_targets=targets, joining=validation if joins else None
-        )
-        return replace(job, trainer=trainer, checkpoint=run.checkpoint(FINAL))
+        trainer = self._trainer(images, recipe, self.state.rungs)
+        trainer = replace(trainer, together=True, teacher_targets=targets, joining=validation if joins else None)
+        duration = self._within_useful_epochs(duration, trial, recipe, 1)
+        return TrainingJob(trainer, self.networks.get(trial), trial.size, duration, "Training", run.checkpoint(FINAL))
 
-    def _job(
-        self, trial: Trial, rung: int, recipe: Recipe, duration: Duration, epoch_share: float, description: str
-    ) -> TrainingJob:
-        """Unless the epochs are given, the training ends after this share of those that the recipe finds useful."""
-        context, network = self.context, self.networks.get(trial)
-        trainer = replace(
-            context.trainer(context.images, recipe, self.state.augmentation), seed=16 * context.seed + rung
+    def _trainer(self, images: ImageSet, recipe: Recipe, rung: int) -> Trainer:
+        """A trainer with a seed of its own for each rung."""
+        return replace(
+            self.context.trainer(images, recipe, self.state.augmentation), seed=16 * self.context.seed + rung
         )
-        if duration.epochs is None and (most := recipe.most_epochs(trained_params(network), context.training_images)):
-            duration = replace(duration, epochs=most * epoch_share)
-        return TrainingJob(trainer, network, trial.size, duration, description)
+
+    def _within_useful_epochs(self, duration: Duration, trial: Trial, recipe: Recipe, share: float) -> Duration:
+        """Unless the epochs are given, a training ends after this share of those that the recipe finds useful."""
+        most = recipe.most_epochs(trained_params(self.networks.get(trial)), self.context.training_images)
+        return replace(duration, epochs=most * share) if most and duration.epochs is None else duration
 
     def _teacher_targets(self) -> TeacherTargets | None:
         """Those that the stage `Distil` has left in the folder."""
@@ -147,10 +146,8 @@ class ChooseAugmentation(Stage):
         return trials
 
     def _choose_with(self, trial: Trial) -> None:
-        learner, context = self._learner, self._learner.context
+        learner, context, recipe = self._learner, self._learner.context, self._learner.recipe(trial)
         with reporting_exhausted_memory():
-            chosen = context.augmentation(
-                context.images, learner.recipe(trial), learner.networks.get(trial), trial.size
-            )
+            chosen = context.augmentation(context.images, recipe, learner.networks.get(trial), trial.size)
         learner.state.augmentation = chosen
         say(f"Augmentation: {', '.join(chosen) or 'none'}")

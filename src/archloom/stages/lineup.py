@@ -13,8 +13,7 @@ from archloom.methods.auto import choose_methods
 from archloom.methods.contract import Method
 from archloom.networks.donors import load_donor
 from archloom.run.run import Run
-from archloom.run.stage import Stage
-from archloom.run.state import State
+from archloom.run.stage import Stage, State
 from archloom.searching.context import SearchContext
 from archloom.stages.admit import Admit
 from archloom.stages.distil import Distil

@@ -1,6 +1,7 @@
 """A method's search, as the first stage of a run."""
 
 from archloom.methods.contract import Method
+from archloom.records.result import SEARCH
 from archloom.run.run import Run
 from archloom.run.stage import Deadline, Stage
 from archloom.run.trial import Trial
@@ -19,13 +20,13 @@ class Propose(Stage):
         return self._method.seconds
 
     def run(self, trials: list[Trial], deadline: Deadline) -> list[Trial]:
-        run, name, checkpoint = self._run, self._method.name, self._run.checkpoint("search")
+        run, name = self._run, self._method.name
         if not any(trial.method == name for trial in run.trials):
             with reporting_exhausted_memory():
-                proposals = self._method.propose(deadline, checkpoint)
+                proposals = self._method.propose(deadline)
             run.journal.searches[name] = proposals.record
             for proposal in proposals.ranked:
-                run.add_trial(method=name, **proposal.as_trial())
+                run.add_trial(name, proposal)
             run.save()
-        checkpoint.path.unlink(missing_ok=True)
+        run.folder.checkpoint(SEARCH).unlink(missing_ok=True)
         return [*trials, *(trial for trial in run.trials if trial.method == name)]

@@ -17,8 +17,7 @@ from archloom.errors import ArchloomError
 from archloom.networks.relational.architecture import Relational
 from archloom.progress import say
 from archloom.run.run import Run
-from archloom.run.stage import Deadline, Stage
-from archloom.run.state import State
+from archloom.run.stage import Deadline, Stage, State
 from archloom.run.trial import Trial
 from archloom.storage import write_bytes
 from archloom.tables import to_csv

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from archloom.networks.donors import Donor, load_donor
 from archloom.networks.hub import UnreachableWeightsError
-from archloom.run.stage import Deadline, Stage
-from archloom.run.state import State
+from archloom.run.stage import Deadline, Stage, State
 from archloom.run.trial import Trial
 from archloom.searching.context import SearchContext
 from archloom.storage import Value

@@ -5,8 +5,7 @@ from archloom.errors import DivergedError, TrainingError
 from archloom.inference.headline import counted
 from archloom.progress import say
 from archloom.records.result import FINAL
-from archloom.run.stage import Deadline, Stage
-from archloom.run.state import State
+from archloom.run.stage import Deadline, Stage, State
 from archloom.run.trial import Trial, TrialState
 from archloom.stages.learner import Learner
 

@@ -1,6 +1,5 @@
-"""Saving a training in mid-course."""
+"""Saving a training before its end."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 
 from archloom.networks.weights import is_whole, read_tensors, write_tensors
 from archloom.progress import say
+from archloom.records.folder import SAVING_INTERVAL_SECONDS
 from archloom.records.result import HeldOut
 
 
@@ -36,30 +36,21 @@ class TrainingState(BaseModel):
 class Checkpoint:
     path: Path
     after_saving: Callable[[], None] = lambda: None
-    interval_seconds: float = 30
+    interval_seconds: float = SAVING_INTERVAL_SECONDS
     extras: dict[str, Tensor] = field(default_factory=dict)  # further state, which is restored in place
-    _journalled: float = field(default_factory=time.monotonic)
 
-    def journal_if_due(self) -> None:
-        """For work that is no training, whose whole state `after_saving` writes."""
-        if time.monotonic() - self._journalled > self.interval_seconds:
-            self.after_saving()
-            self._journalled = time.monotonic()
-
-    def save(self, network: nn.Module, optimiser: torch.optim.Optimizer, position: TrainingState) -> None:
+    def save(self, network: nn.Module, optimiser: torch.optim.Optimizer, state: TrainingState) -> None:
         tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
         tensors |= {f"extra/{name}": tensor for name, tensor in self.extras.items()}
         for name, parameter in network.named_parameters():
             tensors |= {f"{key}/{name}": value for key, value in optimiser.state.get(parameter, {}).items()}
-        write_tensors(self.path, tensors, position=position.model_dump_json())
+        write_tensors(self.path, tensors, position=state.model_dump_json())
         self.after_saving()
 
-    def position(self) -> TrainingState:
-        return (
-            TrainingState.model_validate_json(read_tensors(self.path)[1]["position"])
-            if is_whole(self.path)
-            else TrainingState()
-        )
+    def state(self) -> TrainingState:
+        if not is_whole(self.path):
+            return TrainingState()
+        return TrainingState.model_validate_json(read_tensors(self.path)[1]["position"])
 
     def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> TrainingState:
         if not is_whole(self.path):
@@ -70,13 +61,10 @@ class Checkpoint:
         network.load_state_dict({name: tensors.pop(f"network/{name}") for name in network.state_dict()})
         for name, tensor in self.extras.items():
             tensor.copy_(tensors.pop(f"extra/{name}"))
-        muon = {each for group in optimiser.param_groups if group.get("muon") for each in group["params"]}
         parameters = dict(network.named_parameters())
         for stored_name, value in tensors.items():
             key, name = stored_name.split("/", 1)
             parameter = parameters[name]
-            if key == "momentum" and parameter not in muon:  # up to 0.2, Muon also trained the gates
-                continue
             # The fused optimiser walks raw memory, so its state must be laid out as the parameter is.
             like = torch.empty_like(parameter if value.shape == parameter.shape else value, device=parameter.device)
             optimiser.state[parameter][key] = like.copy_(value)

@@ -55,7 +55,7 @@ class Student(nn.ModuleList):
         return to_device(self._targets.features[places], device), to_device(places >= 0, device)
 
     def loss(self, wanted: Tensor, known: Tensor) -> Tensor:
-        """For the batch that has just passed."""
+        """The distillation loss for the batch of the last forward pass."""
         predicted = self[1](self._read[-1].float().flatten(1))
         self._read.clear()
         return _WEIGHT * ((predicted - wanted).square().mean(1) * known).sum() / known.sum().clamp(min=1)

@@ -16,27 +16,18 @@ from archloom.data.images import ImageSet
 from archloom.errors import DivergedError
 from archloom.nn.layers import BatchNorm, batch_norms, last_to_run
 from archloom.records.result import HeldOut
-from archloom.training.ridge import best_sharpness
+from archloom.training.ridge import best_inverse_temperature
 
 CALIBRATION_IMAGES, _ADAPTING_IMAGES = 512, 256
 
 
 @torch.no_grad()
-def run_over(
-    network: nn.Module,
-    images: ImageSet,
-    size: int,
-    backend: Backend,
-    always: Collection[str] = (),
-) -> Tensor:
-    """The outputs, in whatever mode the network is in. The augmentations named in `always` apply to every image."""
+def run_over(network: nn.Module, images: ImageSet, size: int, backend: Backend, always: Collection[str] = ()) -> Tensor:
+    """The network's outputs, in whatever mode it is in. The augmentations named in `always` apply to every image."""
     rng = np.random.default_rng(0)
     with backend.running(network), backend.autocast():
-        batches = (
-            make_batch(batch, size, always, rng, 1, backend.device)
-            for batch in in_batches(images, backend.evaluation_batch)
-        )
-        return torch.cat([network(batch) for batch in batches]).cpu()
+        batches = in_batches(images, backend.evaluation_batch)
+        return torch.cat([network(make_batch(each, size, always, rng, 1, backend.device)) for each in batches]).cpu()
 
 
 def calibrate_norms(
@@ -95,11 +86,11 @@ def averaging_norms(norms: Sequence[BatchNorm]) -> Iterator[None]:
 
 
 def validate(network: nn.Module, images: ImageSet, size: int, backend: Backend) -> HeldOut:
-    """The loss is that at the best temperature, which tells close networks apart with fewer images than accuracy."""
+    """Returns accuracy and loss. The loss at the best temperature tells networks apart with fewer images."""
     logits, labels = run_over(network.eval(), images, size, backend.exact), torch.from_numpy(images.labels)
     accuracy = int((logits.argmax(1) == labels).sum()) / len(labels)
-    sharpness, loss = best_sharpness(logits.float(), labels, torch.logspace(-0.6, 0.6, 9))
-    return HeldOut(accuracy=accuracy, loss=loss, sharpness=sharpness)
+    factor, loss = best_inverse_temperature(logits.float(), labels, torch.logspace(-0.6, 0.6, 9))
+    return HeldOut(accuracy=accuracy, loss=loss, sharpness=factor)
 
 
 def finite(held_out: HeldOut) -> HeldOut:
@@ -109,7 +100,7 @@ def finite(held_out: HeldOut) -> HeldOut:
 
 
 @torch.no_grad()
-def sharpen(network: nn.Module, images: Tensor, factor: float) -> None:
+def scale_logits(network: nn.Module, images: Tensor, factor: float) -> None:
     """Multiply the logits through the last layer's weights, unless what follows it would give another result."""
     if (last := last_to_run(network, images.shape[-1], nn.Linear | nn.Conv2d)) is None:
         return

@@ -55,13 +55,9 @@ class _Thumbnail(nn.Module):
 
 
 def allowed_augmentations(
-    recipe: Recipe,
-    network: nn.Module,
-    images: ImageSet,
-    size: int,
-    backend: Backend,
-    seed: int,
+    recipe: Recipe, network: nn.Module, images: ImageSet, size: int, backend: Backend, seed: int
 ) -> tuple[str, ...]:
+    """Those of the recipe's augmentations that leave the labels alone, judged on a sample of the images."""
     if not recipe.tests_augmentation:
         return recipe.augmentation
     if images.classes > _MOST_CLASSES:  # a probe needs several images of each
@@ -71,11 +67,7 @@ def allowed_augmentations(
 
 
 def harmless_augmentations(
-    network: nn.Module,
-    images: ImageSet,
-    size: int,
-    backend: Backend,
-    among: Sequence[str],
+    network: nn.Module, images: ImageSet, size: int, backend: Backend, among: Sequence[str]
 ) -> tuple[str, ...]:
     labels = torch.from_numpy(images.labels)
     views: list[nn.Module] = [Features(network, size).eval(), _Thumbnail()]
@@ -83,10 +75,12 @@ def harmless_augmentations(
     probes = {view: RidgeProbe(look(view), labels, images.classes) for view in views}
 
     def best_for_each_class(responses: list[Tensor]) -> Tensor:
-        """A cue that one view loses, such as the side that the light comes from, is not missed if the other copes."""
-        chances = torch.stack([probe.chances(each) for probe, each in zip(probes.values(), responses, strict=True)])
-        best_view = torch.zeros(len(views), images.classes).index_add(1, labels, chances).argmax(0)
-        return chances[best_view[labels], torch.arange(len(labels))]
+        """Each image's probability from the view that does best on its class, so that one view may lose a cue."""
+        probabilities = torch.stack(
+            [probe.probabilities(each) for probe, each in zip(probes.values(), responses, strict=True)]
+        )
+        best_view = torch.zeros(len(views), images.classes).index_add(1, labels, probabilities).argmax(0)
+        return probabilities[best_view[labels], torch.arange(len(labels))]
 
     before = best_for_each_class([probe.held_out for probe in probes.values()])
     gain = before - labels.bincount()[labels] / len(labels)

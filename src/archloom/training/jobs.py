@@ -1,20 +1,20 @@
 """One training of one network, as a job that any worker can do."""
 
-import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from archloom.clock import Duration
+from archloom.clock import Clock, Duration
 from archloom.data.images import ImageSet
 from archloom.errors import TrainingError
 from archloom.progress import say
 from archloom.records.result import HeldOut, TrainingSummary
 from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import finite, validate
+from archloom.training.loop import Loop
 from archloom.training.memory import MemoryExhaustedError, reporting_exhausted_memory
-from archloom.training.trainer import Trainer
 
 _MEMORY_ATTEMPTS, _SMALLER_BATCH = 3, 4
 
@@ -28,7 +28,7 @@ class TrainingResult:
 
 @dataclass(frozen=True)
 class TrainingJob:
-    trainer: Trainer
+    trainer: Loop[Any]
     network: nn.Module
     size: int
     duration: Duration
@@ -37,22 +37,19 @@ class TrainingJob:
     validation: ImageSet | None = None
 
     def __call__(self, device: torch.device) -> TrainingResult | TrainingError:
-        """A failure is an outcome, so that the jobs beside it go on."""
+        """Trains and validates. A failure is returned, not raised, so that the jobs beside it go on."""
         try:
-            summary = self._train(trainer := self.trainer.on(device))
-            with reporting_exhausted_memory():
-                found = (
-                    finite(validate(self.network, self.validation, self.size, trainer.backend))
-                    if self.validation
-                    else None
-                )
+            summary, found = self._train(trainer := self.trainer.on(device)), None
+            if self.validation:
+                with reporting_exhausted_memory():
+                    found = finite(validate(self.network, self.validation, self.size, trainer.backend))
         except TrainingError as error:
             return error.with_traceback(None)
         return TrainingResult(self.network.state_dict(), summary, found)
 
-    def _train(self, trainer: Trainer) -> TrainingSummary:
-        """Out of memory, it goes on from its checkpoint with smaller batches."""
-        network, duration, started, attempts = self.network, self.duration, time.monotonic(), 0
+    def _train(self, trainer: Loop[Any]) -> TrainingSummary:
+        """Trains. If memory runs out, it goes on from its checkpoint with smaller batches."""
+        network, duration, clock, attempts = self.network, self.duration, Clock(), 0
         first_weights = {name: each.clone() for name, each in network.state_dict().items()}
         while True:
             try:
@@ -70,6 +67,4 @@ class TrainingJob:
             smaller = max(2, trainer.recipe.batch_size // _SMALLER_BATCH)
             say(f"Training ran out of memory; going on with batches of {smaller}, which may cost accuracy.")
             trainer = trainer.with_smaller_batches(smaller)
-            duration = replace(
-                duration, seconds=self.duration.seconds and self.duration.seconds - time.monotonic() + started
-            )
+            duration = replace(duration, seconds=self.duration.seconds and self.duration.seconds - clock.seconds)

@@ -44,17 +44,32 @@ class Loop[Examples: Sized](ABC):
 
     @abstractmethod
     def batch(self, step: int, size: int) -> tuple[Tensor, Any]:
-        """Inputs and targets. They depend on the seed and the step alone, so a resumed training sees the same."""
+        """The inputs and targets. They depend on the seed and the step alone, so a resumed training sees the same."""
 
     @abstractmethod
     def loss(self, network: Any, inputs: Tensor, targets: Any) -> Tensor: ...
 
     @abstractmethod
     def halves(self) -> tuple[Self, Self]:
-        """Each with its own half of the examples."""
+        """Two loops, each with its own half of the examples."""
+
+    @abstractmethod
+    def train(
+        self, network: Any, size: int, duration: Duration, checkpoint: Checkpoint | None = None, description: str = ""
+    ) -> TrainingSummary:
+        """Trains the parameters that require gradients, and leaves the network ready to evaluate."""
+
+    def within_memory(self, network: nn.Module, size: int) -> Self:
+        """The loop with batches that are likely to fit. If they do not, a job tries again with smaller ones."""
+        return self
+
+    def with_smaller_batches(self, batch_size: int) -> Self:
+        """The loop with this batch size and a lower learning rate, as the gradients are noisier."""
+        rate = self.recipe.learning_rate * math.sqrt(batch_size / self.recipe.batch_size)
+        return replace(self, recipe=self.recipe.replace(batch_size=batch_size, learning_rate=rate))
 
     def carried(self) -> dict[str, Tensor]:
-        """What one step leaves for the next, beside the weights."""
+        """The tensors, other than weights, that one step leaves for the next."""
         return {}
 
     @property
@@ -67,7 +82,7 @@ class Loop[Examples: Sized](ABC):
 
     @property
     def batch_size(self) -> int:
-        """On each rank."""
+        """The batch size on each rank."""
         return max(2, min(self.recipe.batch_size, len(self.examples) // (4 * self.ranks)))
 
     def on(self, device: torch.device) -> Self:
@@ -109,15 +124,15 @@ class Loop[Examples: Sized](ABC):
     def fit(
         self, network: nn.Module, advance: Advance, duration: Duration, checkpoint: Checkpoint | None, description: str
     ) -> TrainingState:
-        """Call `advance` for every step, on schedule."""
+        """Calls `advance` for every step, with the learning rate on its schedule."""
         optimiser = make_optimiser(self.backend.place(network), self.recipe)
         checkpoint = checkpoint and replace(checkpoint, extras=checkpoint.extras | self.carried())
         state = checkpoint.restore(network, optimiser) if checkpoint else TrainingState()
         state.count_steps_of(self.batch_size * self.ranks)
-        course = _Course(self, network, optimiser, advance, duration, state)
+        training = _Training(self, network, optimiser, advance, duration, state)
         if self.ranks > 1:
-            distributed.enlist(course.run)
-        course.run(checkpoint, description)
+            distributed.enlist(training.run)
+        training.run(checkpoint, description)
         return state
 
     def step_seconds(self, network: nn.Module, advance: Advance, steps: int = 1) -> float:
@@ -148,8 +163,8 @@ class Loop[Examples: Sized](ABC):
 
 
 @dataclass(frozen=True)
-class _Course:
-    """All that another rank needs to take part."""
+class _Training:
+    """A training under way. It holds all that another rank needs to take part."""
 
     loop: Loop[Any]
     network: nn.Module
@@ -166,7 +181,7 @@ class _Course:
             distributed.sharing_gradients(self.network) if loop.ranks > 1 else nullcontext(),
             progress_bar(description) as update,
             holding_interrupt() as interrupted,
-            paused_while_compiling(clock := Clock()),  # the run's own is not to be had on a worker
+            paused_while_compiling(clock := Clock()),  # a worker does not have the run's clock
         ):
             start_training_mode(self.network)
             self._take_steps(loop.stepper(self.network, self.optimiser), clock, checkpoint, update, interrupted)

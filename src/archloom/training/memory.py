@@ -22,7 +22,7 @@ class MemoryExhaustedError(TrainingError):
 
 
 def fitting_batch(network: nn.Module, size: int, wanted: int, device: torch.device) -> int:
-    """Halved until it fits. It goes by the whole memory and not by what is free, so that a run repeats."""
+    """The wanted batch size, halved until it fits in the whole memory. Free memory would vary from run to run."""
     room = _SHARE_FOR_ACTIVATIONS * total_memory(device)
     room -= _COPIES_OF_A_WEIGHT * sum(each.nbytes for each in network.parameters())
     batch, each_image = wanted, _heaviest_image(network, size)
@@ -34,7 +34,7 @@ def fitting_batch(network: nn.Module, size: int, wanted: int, device: torch.devi
 
 
 def _heaviest_image(network: nn.Module, size: int) -> float:
-    """For a supernet, the worst of a few selections: the last has the most paths."""
+    """The bytes for an image. For a supernet, the most among its current selection and its widest."""
     if not any(isinstance(layer, Choice) for layer in network.modules()):
         return _bytes_for_an_image(network, size)
     choices, found = Choices(network), []
@@ -49,7 +49,7 @@ def _heaviest_image(network: nn.Module, size: int) -> float:
 
 @torch.enable_grad()
 def _bytes_for_an_image(network: nn.Module, size: int) -> float:
-    """What the forward pass keeps for the backward one."""
+    """The bytes that the forward pass keeps for the backward one."""
     weights, kept = {each.untyped_storage().data_ptr() for each in network.parameters()}, dict[int, Tensor]()
 
     def keep(tensor: Tensor) -> None:

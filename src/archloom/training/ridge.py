@@ -8,16 +8,17 @@ from torch.nn import functional as F
 
 _PENALTY = 2.0  # for each standardised feature
 _VARIANCE_FLOOR = 1e-4
-_SHARPNESS = torch.logspace(0, 2.6, 14)
+_INVERSE_TEMPERATURES = torch.logspace(0, 2.6, 14)
 
 
 class RidgeProbe:
     def __init__(self, features: Tensor, labels: Tensor, classes: int) -> None:
-        features, self.labels = features.float().cpu(), labels
+        """It is solved on the device that holds the features."""
+        features, self.labels = features.float(), labels.to(features.device)
         self._mean, self._scale = features.mean(0), (features.var(0) + _VARIANCE_FLOOR).rsqrt()
         inputs = self._standardise(features)
         count, width = inputs.shape
-        targets = F.one_hot(labels, classes).float()
+        targets = F.one_hot(self.labels, classes).float()
         self.intercept = targets.mean(0)
 
         # `_solved` is (XᵀX + λI)⁻¹Xᵀ transposed, reached through the smaller of the two Gram matrices.
@@ -32,7 +33,7 @@ class RidgeProbe:
         self.held_out = targets - self._held_out_errors
 
     def _standardise(self, features: Tensor) -> Tensor:
-        return (features.float().cpu() - self._mean) * self._scale
+        return (features.float() - self._mean) * self._scale
 
     def _respond(self, inputs: Tensor) -> Tensor:
         return inputs @ self.weights + self.intercept
@@ -46,14 +47,14 @@ class RidgeProbe:
         inputs = self._standardise(variants)
         return self._respond(inputs) - self._influence(inputs) * self._held_out_errors
 
-    def sharpness(self, smoothing: float = 0) -> float:
+    def inverse_temperature(self, smoothing: float = 0) -> float:
         """The factor that turns responses into the best-calibrated logits."""
-        return best_sharpness(self.held_out, self.labels, _SHARPNESS, smoothing)[0]
+        return best_inverse_temperature(self.held_out, self.labels, _INVERSE_TEMPERATURES, smoothing)[0]
 
     def head(self, smoothing: float) -> tuple[Tensor, Tensor]:
         """A weight and bias for standardised features. More confidence than the smoothing allows would be unlearned."""
-        sharpness = self.sharpness(smoothing)
-        return self.weights.T * sharpness, self.intercept * sharpness
+        inverse_temperature = self.inverse_temperature(smoothing)
+        return self.weights.T * inverse_temperature, self.intercept * inverse_temperature
 
     @torch.no_grad()
     def copy_to(self, layer: nn.Linear, smoothing: float) -> None:
@@ -63,20 +64,22 @@ class RidgeProbe:
         layer.bias.copy_(bias - weight * self._scale @ self._mean)
 
     @cached_property
-    def _plain_sharpness(self) -> float:
-        """Kept, as with thousands of classes it takes longer than the fit."""
-        return self.sharpness()
+    def _plain_inverse_temperature(self) -> float:
+        """That without smoothing. It is kept, as with thousands of classes it takes longer than the fit."""
+        return self.inverse_temperature()
 
-    def chances(self, responses: Tensor) -> Tensor:
+    def probabilities(self, responses: Tensor) -> Tensor:
         """The probability given to each image's true class."""
-        return (responses * self._plain_sharpness).softmax(1).gather(1, self.labels[:, None])[:, 0]
+        return (responses * self._plain_inverse_temperature).softmax(1).gather(1, self.labels[:, None])[:, 0]
 
     def score(self) -> float:
         """The mean held-out probability of the true class: accuracy without its steps, so less noisy."""
-        return float(self.chances(self.held_out).mean())
+        return float(self.probabilities(self.held_out).mean())
 
 
-def best_sharpness(logits: Tensor, labels: Tensor, factors: Tensor, smoothing: float = 0) -> tuple[float, float]:
+def best_inverse_temperature(
+    logits: Tensor, labels: Tensor, factors: Tensor, smoothing: float = 0
+) -> tuple[float, float]:
     """The factor on the logits with the lowest log loss, and that loss.
 
     Labels are smoothed by at least one image's worth, or all classifiers without a mistake would tie at certainty.

@@ -1,10 +1,9 @@
 """Training an image classifier."""
 
-import math
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -38,20 +37,9 @@ class Trainer(Loop[ImageSet]):
     def within_memory(self, network: nn.Module, size: int) -> Self:
         return self.with_smaller_batches(fitting_batch(network, size, self.recipe.batch_size, self.backend.device))
 
-    def with_smaller_batches(self, batch_size: int) -> Self:
-        """Their gradients are noisier, so the steps are shorter."""
-        rate = self.recipe.learning_rate * math.sqrt(batch_size / self.recipe.batch_size)
-        return replace(self, recipe=self.recipe.replace(batch_size=batch_size, learning_rate=rate))
-
     def train(
-        self,
-        network: nn.Module,
-        size: int,
-        duration: Duration,
-        checkpoint: Checkpoint | None = None,
-        description: str = "Training",
+        self, network: Any, size: int, duration: Duration, checkpoint: Checkpoint | None = None, description: str = ""
     ) -> TrainingSummary:
-        """Train the parameters that require gradients, and leave the network ready to evaluate."""
         images, trained = self.examples, network
         if self.recipe.auxiliary_weight:
             trained = WithAuxiliaryHead(network, size, images.classes)

@@ -12,18 +12,16 @@ from archloom.methods.assemble.search import Search, largest_whole, survey_order
 from archloom.methods.assemble.settings import AssembleSettings
 from archloom.methods.assemble.space import Space
 from archloom.methods.assemble.zoo import load_zoo, unit_tables
-from archloom.methods.contract import Method
+from archloom.methods.contract import Method, Proposals
 from archloom.networks.assembly import Assembly
 from archloom.networks.donors import load_donor
 from archloom.progress import progress_bar
-from archloom.run.stage import Deadline
-from archloom.run.state import State
+from archloom.run.stage import Deadline, State
+from archloom.run.trial import Proposal
 from archloom.searching.context import SearchContext
-from archloom.searching.proposals import Proposal, Proposals
 from archloom.searching.routes import Route
 from archloom.searching.stitching import Scorer, useful_sizes
 from archloom.targets.cost import Cost
-from archloom.training.checkpoints import Checkpoint
 from archloom.training.recipes import FINE_TUNING
 
 
@@ -39,11 +37,8 @@ class BlockAssembly(Method):
     _whole_only = False
 
     def __init__(self, context: SearchContext, space: str = "") -> None:
-        self.context, self.seconds, self.settings = (
-            context,
-            context.search_seconds,
-            context.run.request.settings(AssembleSettings),
-        )
+        self.context, self.seconds = context, context.search_seconds
+        self.settings = context.run.request.settings(AssembleSettings)
         self._state, self._policy = context.run.track(AssembleState), context.policy.assemble
         self.donors = load_zoo(self.settings.zoo, context)
 
@@ -89,7 +84,7 @@ class BlockAssembly(Method):
         """The truncation with the most units that fits."""
         return max([self.space.smallest(), *survey_order(self.space)], key=lambda route: (route.last.stop, route.size))
 
-    def propose(self, deadline: Deadline, checkpoint: Checkpoint | None = None) -> Proposals:
+    def propose(self, deadline: Deadline) -> Proposals:
         self._state.probe_images = self._probe_images()
         context, space, scorer, left = self.context, self.space, self.scorer, deadline.left()
         seconds = None if left is None else max(0.1, left)
@@ -97,8 +92,8 @@ class BlockAssembly(Method):
 
             def on_progress(fraction: float, detail: str) -> None:
                 update(fraction, detail)
-                if checkpoint:
-                    checkpoint.journal_if_due()
+                if context.run.is_save_due:
+                    context.run.save()
 
             known, passes = self._state.scores, self.settings.passes
             search = Search(

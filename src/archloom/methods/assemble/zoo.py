@@ -12,7 +12,7 @@ from archloom.networks.hub import UnreachableWeightsError
 from archloom.networks.stitch import Shape
 from archloom.nn.layers import Normalise
 from archloom.progress import say
-from archloom.run.state import State
+from archloom.run.stage import State
 from archloom.searching.context import SearchContext
 from archloom.storage import Document, Value
 from archloom.targets.contract import UnitTimer

@@ -15,10 +15,10 @@ from archloom.networks.cells.published import halvings_to, published_network
 from archloom.networks.cells.skeleton import CellArchitecture
 from archloom.networks.custom import Custom
 from archloom.nn.choice import Choices, Selection
-from archloom.run.state import State
+from archloom.run.stage import State
+from archloom.run.trial import Proposal
 from archloom.searching.context import SearchContext
 from archloom.searching.own import OwnNetwork
-from archloom.searching.proposals import Proposal
 from archloom.searching.scaling import Scaler
 from archloom.searching.steering import SteeredSpace
 from archloom.searching.supernet_costs import ChoiceCosts

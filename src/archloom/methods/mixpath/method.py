@@ -17,34 +17,32 @@ from archloom.backends.choosing import backend_on
 from archloom.clock import Duration
 from archloom.data.batches import make_batch
 from archloom.errors import ArchloomError
-from archloom.methods.contract import Method
+from archloom.methods.contract import Method, Proposals
 from archloom.methods.mixpath.diagnosis import norm_ratios, path_features
 from archloom.methods.mixpath.settings import MixPathSettings
 from archloom.methods.mixpath.spaces import fitted_skeleton, ladder
-from archloom.methods.mixpath.storage import Storage
+from archloom.methods.mixpath.storage import Storage, SupernetRecord
 from archloom.networks.architecture import Architecture
 from archloom.networks.custom import Custom
 from archloom.networks.families import build_network
 from archloom.networks.paths.architecture import MultiPath
+from archloom.networks.weights import load_weights
 from archloom.nn.choice import Selection
 from archloom.nn.layers import trained_norms
 from archloom.progress import progress_bar
 from archloom.records.folder import RunFolder
-from archloom.run.stage import Deadline
-from archloom.run.state import State
+from archloom.run.stage import Deadline, State
+from archloom.run.trial import Proposal
 from archloom.searching.context import SearchContext
 from archloom.searching.evolution import POPULATION, Region, nsga2, random_search
 from archloom.searching.own import OwnNetwork
-from archloom.searching.proposals import Proposal, Proposals
 from archloom.searching.sampling import Sampler
 from archloom.searching.supernet import Supernet
 from archloom.searching.supernet_costs import ChoiceCosts
-from archloom.searching.supernet_record import SupernetRecord
 from archloom.searching.supernet_scorer import Score, Scorer
 from archloom.targets.cost import Cost
-from archloom.training.checkpoints import Checkpoint
 from archloom.training.evaluation import calibrate_norms
-from archloom.training.recipes import FROM_SCRATCH, RECIPES
+from archloom.training.recipes import RECIPES
 
 _CALIBRATION_IMAGES, _DIAGNOSIS_IMAGES = 128, 8
 
@@ -58,7 +56,6 @@ class MixPathState(State):
 
 class MixPath(Method):
     name = "mixpath"
-    recipe = FROM_SCRATCH
 
     def __init__(self, context: SearchContext, space: str | OwnNetwork) -> None:
         run, settings = context.run, context.run.request.settings(MixPathSettings)
@@ -84,9 +81,8 @@ class MixPath(Method):
                 self._state.skeleton = skeletons.index(fitted_skeleton(skeletons, context))
             self._source = skeletons[self._state.skeleton]
         # The same for every seed, so that a later search scores on images that the supernet has not seen.
-        self.held_out, self.images = context.images.hold_out(
-            context.policy.search.held_out_share, self._policy.scored_images[1]
-        )
+        share, most = context.policy.search.held_out_share, self._policy.scored_images[1]
+        self.held_out, self.images = context.images.hold_out(share, most)
 
     @cached_property
     def supernet(self) -> Supernet:
@@ -95,7 +91,7 @@ class MixPath(Method):
         one_per_slot = isinstance(self._source, MultiPath) and self._source.space == "nb101"
         supernet = Supernet(self._source.choices(), self._source.size, chosen.norm, one_per_slot, chosen.paths)
         if self._stored:
-            supernet.load(self._stored)
+            load_weights(supernet.network, self._stored)
         return supernet
 
     @cached_property
@@ -106,12 +102,12 @@ class MixPath(Method):
     def smallest(self) -> Cost:
         return self.region.costs.cost(self.region.selection(self.region.cheapest))
 
-    def propose(self, deadline: Deadline, checkpoint: Checkpoint | None = None) -> Proposals:
-        record = self._record or self.train_supernet(deadline, checkpoint)
+    def propose(self, deadline: Deadline) -> Proposals:
+        record = self._record or self.train_supernet(deadline)
         if self._stored != self._storage.path:
-            self.supernet.save(self._storage.path, record)
+            record.write_with(self.supernet.network, self._storage.path)
         scored_images = self._state.scored_images = self._state.scored_images or self._affordable_images(deadline)
-        region, measured = self.region, self._search(scored_images, deadline, checkpoint)
+        region, measured = self.region, self._search(scored_images, deadline)
         scores = {selection: score.likelihood for selection, score in measured.items()}
         front = region.front(scores)
         cheapest = region.selection(region.cheapest)
@@ -132,15 +128,14 @@ class MixPath(Method):
         }
         return Proposals(proposals, found)
 
-    def train_supernet(self, deadline: Deadline, checkpoint: Checkpoint | None = None) -> SupernetRecord:
+    def train_supernet(self, deadline: Deadline) -> SupernetRecord:
         context, settings, supernet = self._context, self._settings, self.supernet
-        trainer = context.start_search_training(
-            self.images, RECIPES[settings.search_recipe], supernet.network, supernet.size
-        )
+        recipe = RECIPES[settings.search_recipe]
+        trainer = context.start_search_training(self.images, recipe, supernet.network, supernet.size)
         trainer = replace(trainer, together=True)
         epochs = settings.search_epochs or context.run.request.epochs or self._policy.most_epochs
         duration = Duration(epochs, deadline.left(self._policy.training_share))
-        state = supernet.train(trainer, Sampler(settings.sampler, supernet.sets), duration, checkpoint)
+        state = supernet.train(trainer, Sampler(settings.sampler, supernet.sets), duration, context.checkpoint)
         self._record = SupernetRecord(
             architecture=self._source.deciding({}).model_dump(mode="json"),
             norm=settings.norm,
@@ -159,12 +154,10 @@ class MixPath(Method):
         if left is None:
             return most
         work = self.region.costs.cost(self.region.selection(self.region.draw(np.random.default_rng(0)))).work
-        affordable = (
-            left / self._context.throughput.forward_seconds(work, self._policy.evaluations) - _CALIBRATION_IMAGES
-        )
-        return int(max(affordable, fewest))
+        seconds_an_image = self._context.throughput.forward_seconds(work, self._policy.evaluations)
+        return int(max(left / seconds_an_image - _CALIBRATION_IMAGES, fewest))
 
-    def _search(self, images: int, deadline: Deadline, checkpoint: Checkpoint | None) -> dict[Selection, Score]:
+    def _search(self, images: int, deadline: Deadline) -> dict[Selection, Score]:
         """Scores sub-networks. The strategy is seeded, so a resumed search retraces its steps through the journal's."""
         context, settings, policy = self._context, self._settings, self._policy
         calibration, held_out = self.images.sample(_CALIBRATION_IMAGES, 0), self.held_out.sample(images, 0)
@@ -185,8 +178,8 @@ class MixPath(Method):
                     yield journalled[key].likelihood
 
             for _ in itertools.islice(strategy(self.region, likelihoods, context.seed), most):
-                if checkpoint:
-                    checkpoint.journal_if_due()
+                if context.run.is_save_due:
+                    context.run.save()
                 left = deadline.left(policy.scoring_share)
                 if left is not None and left <= 0:
                     break
@@ -198,12 +191,8 @@ class MixPath(Method):
         return self._source.deciding(self.supernet.choices.decisions(selection))
 
     def _proposal(self, selection: Selection, score: Score | None) -> Proposal:
-        return Proposal(
-            self.deciding(selection),
-            score.accuracy if score else None,
-            self.region.costs.cost(selection),
-            fallback=not score,
-        )
+        accuracy = score.accuracy if score else None
+        return Proposal(self.deciding(selection), accuracy, self.region.costs.cost(selection), fallback=not score)
 
     def initialise(self, architecture: MultiPath | Custom) -> nn.Module:
         if self._settings.start == "scratch":

@@ -3,12 +3,48 @@
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from torch import nn
 
 from archloom.errors import ArchloomError
 from archloom.methods.mixpath.settings import MixPathSettings
-from archloom.networks.weights import is_whole
+from archloom.networks.weights import is_whole, read_tensors, write_tensors
+from archloom.nn.choice import NormKey
+from archloom.records.folder import RunFolder
 from archloom.searching.own import OwnNetwork
-from archloom.searching.supernet_record import SupernetRecord
+from archloom.storage import Document
+
+
+class SupernetRecord(Document):
+    """The description that is stored with a supernet's weights."""
+
+    architecture: dict[str, Any]  # without decisions
+    norm: NormKey
+    paths: int | None = None
+    data_digest: str
+    layers_digest: str | None = None  # of a user's own space
+    images: int | None = None  # that the search saw; None stands for all
+    epochs: float
+    losses: list[float]
+
+    @classmethod
+    def of(cls, path: Path) -> SupernetRecord:
+        run = path.parent
+        if not path.is_file() and RunFolder(run).weights.is_file():
+            raise ArchloomError(
+                f"To go on from the weights of {run}, use: archloom train {run} DATA --from {run} --out NEW. "
+                "`search --from` takes only a run of --method mixpath."
+            )
+        if not path.is_file():
+            raise ArchloomError(
+                f"{run} holds no supernet and no trained weights. "
+                "Give `search --from` a run of --method mixpath, or `train --from` any finished run."
+            )
+        return cls.parse(read_tensors(path)[1].get("supernet", ""), path)
+
+    def write_with(self, supernet: nn.Module, path: Path) -> None:
+        write_tensors(path, supernet.state_dict(), supernet=self.model_dump_json())
 
 
 @dataclass(frozen=True)

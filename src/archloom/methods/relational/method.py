@@ -6,27 +6,23 @@ from pathlib import Path
 import numpy as np
 import torch
 from pydantic import Field
-from torch import nn
 
 from archloom.clock import Duration
-from archloom.methods.contract import Method
+from archloom.methods.contract import Method, Proposals
 from archloom.methods.relational.settings import RelationalSettings
-from archloom.networks.architecture import Architecture
 from archloom.networks.relational.architecture import Relational
 from archloom.networks.relational.layouts import LAYOUTS
-from archloom.run.stage import Deadline
-from archloom.run.state import State
+from archloom.run.stage import Deadline, State
+from archloom.run.trial import Proposal
 from archloom.searching.context import SearchContext
-from archloom.searching.proposals import Proposal, Proposals
 from archloom.searching.scaling import Scaler
 from archloom.targets.cost import Cost
 from archloom.topology.files import read_graphs
 from archloom.topology.generators import generate
 from archloom.topology.graph import Graph
 from archloom.topology.measures import summary
-from archloom.training.checkpoints import Checkpoint
 from archloom.training.groups import Group
-from archloom.training.recipes import FROM_SCRATCH, SUPERNET
+from archloom.training.recipes import SUPERNET
 
 _SCALES = tuple(2 ** (step / 4) for step in range(-20, 7))
 _LOOKS = (0.5, 1.0)
@@ -43,7 +39,6 @@ class RelationalSearch(Method):
     """Each graph gets the widest network whose real cost fits. A mask makes no convolution cheaper."""
 
     name = "relational"
-    recipe = FROM_SCRATCH
 
     def __init__(self, context: SearchContext, space: str) -> None:
         settings, self.seconds = context.run.request.settings(RelationalSettings), context.search_seconds
@@ -66,13 +61,8 @@ class RelationalSearch(Method):
         def network(scale: float) -> Relational:
             suited = 32 if self._space == "mlp" else min(224, max(32, 32 * round(4 * scale)))
             pixels = size or max(16, min(context.images.native_size, suited))
-            shape = {
-                "space": self._space,
-                "size": pixels,
-                "scale": width or round(scale, 5),
-                "classes": context.images.classes,
-            }
-            return Relational.model_validate({"graph": graph.code, "gather_below": self._gather_below(scale), **shape})
+            shape = {"size": pixels, "scale": width or round(scale, 5), "gather_below": self._gather_below(scale)}
+            return Relational(space=self._space, classes=context.images.classes, graph=graph.code, **shape)  # type: ignore[arg-type]
 
         ladder = [network(scale) for scale in ([width] if width else _SCALES)]
         return [each for each in ladder if each.holds_its_graph()] or [ladder[-1].requiring_its_graph()]
@@ -107,19 +97,15 @@ class RelationalSearch(Method):
         graphs = [generate("ws-flex", nodes, k, p, self._context.seed) for k, p in zip(degrees, rewires, strict=True)]
         return list({graph.code: graph for graph in (Graph.complete(nodes), *graphs)}.values())
 
-    def propose(self, deadline: Deadline, checkpoint: Checkpoint | None = None) -> Proposals:
+    def propose(self, deadline: Deadline) -> Proposals:
         candidates, measured = self._fit_candidates(), np.full((len(_LOOKS), 1, 2), np.nan)
         if len(candidates) > 1:
-            measured = self._race(candidates, deadline, checkpoint)
+            measured = self._race(candidates, deadline)
         losses = np.nan_to_num(measured[..., 1], nan=np.inf)
         order = np.lexsort(losses)  # by the last look, then by the ones before
         accuracies = [[float(each) for each in column if not np.isnan(each)] for column in measured[..., 0].T]
-        proposals = [
-            Proposal(
-                candidates[at], accuracies[at][-1] if accuracies[at] else None, self._scaler.estimate(candidates[at])
-            )
-            for at in order
-        ]
+        scores = [each[-1] if each else None for each in accuracies]
+        proposals = [Proposal(candidates[at], scores[at], self._scaler.estimate(candidates[at])) for at in order]
         best = candidates[order[0]]
         ladder = self._ladder(Graph.from_code(best.graph), best.size)
         proposals += self._scaler.fallbacks([network for network in ladder if network.scale < best.scale])
@@ -129,15 +115,14 @@ class RelationalSearch(Method):
         ]
         return Proposals.distinct([*proposals, self._smallest], {"graphs": graphs})
 
-    def _race(self, candidates: list[Relational], deadline: Deadline, checkpoint: Checkpoint | None) -> np.ndarray:
+    def _race(self, candidates: list[Relational], deadline: Deadline) -> np.ndarray:
         """Returns accuracy and loss, by look and candidate."""
         context, size, policy = self._context, candidates[0].size, self._policy
         held_out, images = context.images.hold_out(context.policy.search.held_out_share, policy.most_held_out)
         torch.default_generator.manual_seed(context.seed)
         networks = [each.build() for each in candidates]
-        group = Group(
-            networks, size, context.start_search_training(images, SUPERNET, networks[0], size), held_out, _LOOKS
-        )
+        trainer = context.start_search_training(images, SUPERNET, networks[0], size)
+        group = Group(networks, size, trainer, held_out, _LOOKS)
 
         def drop_the_worse_half(look: int) -> None:
             order = group.measured[look, :, 1].nan_to_num(torch.inf).argsort(stable=True)
@@ -145,10 +130,6 @@ class RelationalSearch(Method):
 
         given = context.run.request.epochs
         epochs = self._settings.search_epochs or (given * policy.untimed_share if given else policy.most_epochs)
-        group.train(
-            Duration(epochs, deadline.left(policy.training_share)), checkpoint, "Searching", drop_the_worse_half
-        )
+        duration = Duration(epochs, deadline.left(policy.training_share))
+        group.train(duration, context.checkpoint, "Searching", drop_the_worse_half)
         return group.measured.numpy()
-
-    def initialise(self, architecture: Architecture) -> nn.Module:
-        return architecture.build()

@@ -25,7 +25,7 @@ from archloom.run.runtime import working
 from archloom.storage import write_bytes
 from archloom.tasks.classification.testing import score_test_images
 from archloom.tasks.contract import ExportRequest
-from archloom.training.evaluation import sharpen
+from archloom.training.evaluation import scale_logits
 
 _CALIBRATION_IMAGES, _BATCH = 256, 16
 _WORTHWHILE_LATENCY, _MOST_ACCURACY_LOST, _MOST_ANSWERS_CHANGED = 0.9, 0.005, 0.02
@@ -76,7 +76,7 @@ def _network(folder: RunFolder, result: Result, candidate: Candidate, space: Use
         return load_weights(network, folder.weights)
     if not (weights := folder.weights_after(rung_name(candidate.id, len(candidate.race) - 1))).exists():
         raise ArchloomError(f"The weights of candidate {candidate.id} were in {folder.work}, which no longer has them.")
-    sharpen(load_weights(network, weights), example_images(candidate.size), candidate.sharpness)
+    scale_logits(load_weights(network, weights), example_images(candidate.size), candidate.sharpness)
     return network
 
 

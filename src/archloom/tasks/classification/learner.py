@@ -17,7 +17,7 @@ from archloom.run.trial import Trial
 from archloom.stages.images import ImageLearner
 from archloom.stages.learner import Exported
 from archloom.tasks.classification.testing import score_test_images
-from archloom.training.evaluation import calibrate_norms, sharpen, validate
+from archloom.training.evaluation import calibrate_norms, scale_logits, validate
 
 _COMPARED_IMAGES = 16
 
@@ -73,7 +73,7 @@ def before_joining(run: Run, trial: Trial) -> HeldOut | None:
     """What the validation images showed before they joined the trial's final training, if they have."""
     if FINAL not in trial.trainings:
         return None
-    return (run.journal.trainings.get(FINAL) or run.checkpoint(FINAL).position()).held_out
+    return (run.journal.trainings.get(FINAL) or run.checkpoint(FINAL).state()).held_out
 
 
 def calibrated_export(trial: Trial, network: nn.Module, dataset: Dataset, held_out: HeldOut | None) -> Exported:
@@ -81,7 +81,7 @@ def calibrated_export(trial: Trial, network: nn.Module, dataset: Dataset, held_o
     network, summary = copy.deepcopy(network).cpu().eval(), dataset.summary
     images = make_batch(dataset.validation.sample(_COMPARED_IMAGES, seed=0), trial.size)
     if held_out is not None:
-        sharpen(network, images, held_out.sharpness)
+        scale_logits(network, images, held_out.sharpness)
     onnx = export_classifier(network, summary.classes, images, summary.pixels)
     return Exported(as_architecture(trial.architecture), network, onnx, held_out)
 

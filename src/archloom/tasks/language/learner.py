@@ -12,8 +12,7 @@ from archloom.progress import say
 from archloom.records.result import FINAL
 from archloom.run.run import Run
 from archloom.run.stage import Deadline, Stage
-from archloom.run.trial import Trial, TrialState
-from archloom.searching.proposals import Proposal
+from archloom.run.trial import Proposal, Trial, TrialState
 from archloom.stages.export import Export
 from archloom.stages.learner import Exported, Learner
 from archloom.stages.propose import Propose
@@ -31,7 +30,6 @@ from archloom.tasks.language.sizing import NARROWEST, Sizing
 from archloom.tasks.language.trainer import VALIDATED_TOKENS, WINDOW, validation_loss
 from archloom.training.jobs import TrainingJob
 from archloom.training.recipes import Recipe
-from archloom.training.trainer import Trainer
 
 
 class LanguageLearner(Learner):
@@ -84,8 +82,7 @@ class LanguageLearner(Learner):
         trainer = replace(self.method.sizing.trainer(self._network(trial), recipe), validation=self._corpus.validation)
         network = trainer.started(self._network(trial))
         duration = replace(duration, epochs=duration.epochs or self.run.policy.language.most_epochs)
-        # It has all that a job asks of an image trainer.
-        return TrainingJob(cast(Trainer, trainer), network, WINDOW, duration, "Training", self.run.checkpoint(FINAL))
+        return TrainingJob(trainer, network, WINDOW, duration, "Training", self.run.checkpoint(FINAL))
 
     def export(self, trial: Trial) -> Exported:
         network, words = self._network(trial).cpu().eval(), self._corpus.words
@@ -106,11 +103,7 @@ class LanguageLearner(Learner):
             if not math.isfinite(validation + test):
                 raise DivergedError("The state overflows on the held-out text. Try a new run with another --seed.")
         return TextResult(
-            **outcome,
-            candidates=cells,
-            validation_perplexity=validation,
-            test_perplexity=test,
-            data=corpus.summary,
+            **outcome, candidates=cells, validation_perplexity=validation, test_perplexity=test, data=corpus.summary
         )
 
     def write_report(self, result: TextResult) -> None:
@@ -131,16 +124,13 @@ class Narrow(Stage):
     def run(self, trials: list[Trial], deadline: Deadline) -> list[Trial]:
         learner, (trial,), sizing = self._learner, trials, self._learner.method.sizing
         cost = sizing.cost(found := learner.architecture(trial))
-        if not self._run.request.architecture and (
-            broken := self._run.request.budget.exceeded_by(cost, LATENCY_MARGIN)
-        ):
+        broken = self._run.request.budget.exceeded_by(cost, LATENCY_MARGIN)
+        if broken and not self._run.request.architecture:
             narrower = found.replace(width=learner.method.settings.width or sizing.within_limits(found, found.width))
             cost = learner.require_a_fit(narrower)
             if narrower != found:
                 say(f"The found cell times over the limit at width {found.width}, and gets width {narrower.width}.")
                 trial.state, trial.failure = TrialState.REJECTED, " and ".join(broken)
-                trial = self._run.add_trial(
-                    parent=trial.id, method=trial.method, **Proposal(narrower, None, cost).as_trial()
-                )
+                trial = self._run.add_trial(trial.method, Proposal(narrower, None, cost), parent=trial)
         learner.admit(trial, cost)
         return [trial]

@@ -5,24 +5,22 @@ from typing import Any
 
 import torch
 from pydantic import ValidationError
-from torch import nn
 
 from archloom.clock import Duration
 from archloom.errors import ArchloomError
-from archloom.methods.contract import Method
+from archloom.methods.contract import Method, Proposals
 from archloom.methods.gdas.settings import RECURRENT, GdasSettings
 from archloom.progress import say
+from archloom.records.result import SEARCH
 from archloom.run.run import Run
-from archloom.run.stage import Deadline
-from archloom.run.state import State
-from archloom.searching.proposals import Proposal, Proposals
-from archloom.storage import explain, is_file
+from archloom.run.stage import Deadline, State
+from archloom.run.trial import Proposal
+from archloom.storage import explain
 from archloom.targets.cost import Cost
 from archloom.tasks.language.naming import PUBLISHED
 from archloom.tasks.language.network import PAPER_WIDTH, Recurrent
 from archloom.tasks.language.search import search_cell, supernet
 from archloom.tasks.language.sizing import NARROWEST, Sizing
-from archloom.training.checkpoints import Checkpoint
 from archloom.training.recipes import LANGUAGE, RECIPES, Recipe
 from archloom.training.settings import TrainingSettings
 
@@ -44,7 +42,7 @@ class GivenCell(Method):
         self.settings = run.request.settings(GdasSettings).for_space(RECURRENT)
         # A search starts from the published cell, which has as many parameters as any other.
         source, words = run.request.architecture or "gdas-rnn", len(sizing.words)
-        if is_file(Path(source)):
+        if Path(source).is_file():
             given = Recurrent.read(Path(source)).replace(words=words)
         else:
             try:
@@ -52,7 +50,7 @@ class GivenCell(Method):
             except ValidationError as error:
                 raise ArchloomError(f"Cannot read {source!r}. {explain(error)}.") from None
         if self._state.width is None:
-            self._state.width = self.settings.width or (given.width if is_file(Path(source)) else self._width(given))
+            self._state.width = self.settings.width or (given.width if Path(source).is_file() else self._width(given))
         self.shape = given.replace(width=self._state.width)
 
     def _width(self, given: Recurrent) -> int:
@@ -69,11 +67,8 @@ class GivenCell(Method):
     def smallest(self) -> Cost:
         return self.sizing.cost(self.shape.replace(width=NARROWEST))
 
-    def propose(self, deadline: Deadline, checkpoint: Checkpoint | None = None) -> Proposals:
+    def propose(self, deadline: Deadline) -> Proposals:
         return Proposals([Proposal(self.shape, None, self.shape.cost())])
-
-    def initialise(self, architecture: Recurrent) -> nn.Module:
-        return architecture.build()
 
 
 class CellSearch(GivenCell):
@@ -91,9 +86,9 @@ class CellSearch(GivenCell):
         seconds = None if self._run.request.search_only else self._run.plan.training_seconds([self.name])
         return self.sizing.within_limits(given, self.sizing.worth_training(given, seconds))
 
-    def propose(self, deadline: Deadline, checkpoint: Checkpoint | None = None) -> Proposals:
+    def propose(self, deadline: Deadline) -> Proposals:
         # A journal of 0.4.0 has a finished search's record, but no trial.
-        record = self._run.journal.searches.get(self.name) or self._search(deadline, checkpoint)
+        record = self._run.journal.searches.get(self.name) or self._search(deadline)
         if record["steps"] < self._run.policy.language.search_steps / 3:
             self._run.note(
                 f"The search took only {record['steps']} steps, so its cell is little better than a random draw. "
@@ -103,7 +98,7 @@ class CellSearch(GivenCell):
         say(f"The cell: {found.cell}")
         return Proposals([Proposal(found, None, found.cost())], record)
 
-    def _search(self, deadline: Deadline, checkpoint: Checkpoint | None) -> dict[str, Any]:
+    def _search(self, deadline: Deadline) -> dict[str, Any]:
         request, settings, state = self._run.request, self.settings, self._state
         width = settings.search_width or state.search_width or self.sizing.search_width(self.shape.width, self.seconds)
         state.search_width = width
@@ -114,5 +109,6 @@ class CellSearch(GivenCell):
         network = supernet(len(self.sizing.words), width, as_published=settings.preset is not None)
         trainer = self.sizing.trainer(network, recipe)
         epochs = settings.search_epochs or request.epochs or self._run.policy.language.most_search_epochs
-        record = search_cell(trainer.started(network), trainer, settings, Duration(epochs, deadline.left()), checkpoint)
+        duration, checkpoint = Duration(epochs, deadline.left()), self._run.checkpoint(SEARCH)
+        record = search_cell(trainer.started(network), trainer, settings, duration, checkpoint)
         return {**record, "width": width}

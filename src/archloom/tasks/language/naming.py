@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import ConfigDict
 
 from archloom.methods.gdas.settings import RECURRENT
-from archloom.storage import Document, is_file
+from archloom.storage import Document
 
 ACTIVATIONS = ("tanh", "relu", "sigmoid", "identity")
 NODES = 8
@@ -39,7 +39,7 @@ class _Header(Document):
 
 
 def is_recurrent(architecture: str | Path) -> bool:
-    if is_file(Path(architecture)):
+    if Path(architecture).is_file():
         return (header := _Header.cached(Path(architecture))) is not None and header.family == RECURRENT
     name = str(architecture).strip().lower()
     return name in PUBLISHED or bool(_NODE.match(name))

@@ -2,12 +2,12 @@
 
 import json
 import math
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
+from archloom.clock import fastest_seconds
 from archloom.cores import usable_cores
 from archloom.errors import ArchloomError
 from archloom.inference.session import open_described
@@ -50,12 +50,9 @@ class TextPredictor:
     def seconds_for(self, tokens: int) -> float:
         """The time that `perplexity` would take for so many tokens."""
         streams = _streams(tokens)
-        group, times = min(streams, _GROUP), []
-        for _ in range(3):
-            started = time.perf_counter()
-            self.step(np.zeros(group, np.int64), self.start(group))
-            times.append(time.perf_counter() - started)
-        return min(times) * tokens / group / min(-(-streams // _GROUP), usable_cores())
+        group = min(streams, _GROUP)
+        seconds = fastest_seconds(lambda: self.step(np.zeros(group, np.int64), self.start(group)), 3)
+        return seconds * tokens / group / min(-(-streams // _GROUP), usable_cores())
 
 
 def _streams(tokens: int) -> int:

@@ -7,9 +7,9 @@ from scipy.special import softmax
 from torch import nn
 
 from archloom.clock import Duration
-from archloom.methods.gdas.settings import GdasSettings
 from archloom.nn.choice import Choices, Selection
 from archloom.searching.gumbel import GumbelSearch
+from archloom.searching.settings import GumbelSettings
 from archloom.tasks.language.cells import SearchedCell, edge_name
 from archloom.tasks.language.naming import ACTIVATIONS, NODES, Nodes, write_cell
 from archloom.tasks.language.network import LanguageNetwork
@@ -28,11 +28,7 @@ def supernet(words: int, width: int, as_published: bool = False) -> LanguageNetw
 
 
 def search_cell(
-    network: LanguageNetwork,
-    trainer: TextTrainer,
-    settings: GdasSettings,
-    duration: Duration,
-    checkpoint: Checkpoint | None,
+    network: LanguageNetwork, trainer: TextTrainer, settings: GumbelSettings, duration: Duration, checkpoint: Checkpoint
 ) -> dict[str, Any]:
     """The search's record, with the likeliest cells under "cells"."""
     choices = Choices(network)
@@ -40,10 +36,7 @@ def search_cell(
     state = search.run(duration, checkpoint)
     cells = likeliest_cells(softmax(search.logits, axis=1))
     record = search.record(state, _selection(choices, cells[0][0]))
-    return {
-        **record,
-        "cells": [{"cell": write_cell(nodes), "probability": probability} for nodes, probability in cells],
-    }
+    return record | {"cells": [{"cell": write_cell(nodes), "probability": probability} for nodes, probability in cells]}
 
 
 def likeliest_cells(probabilities: np.ndarray) -> list[tuple[Nodes, float]]:

@@ -24,11 +24,8 @@ class LanguageModelling(Task):
     open_model = staticmethod(TextPredictor)
 
     def __init__(self, data: Data, run: Run) -> None:
-        for option, value in {
-            "--size": run.request.size,
-            "--from": run.request.from_,
-            "--ray": run.request.ray,
-        }.items():
+        for_images = {"--size": run.request.size, "--from": run.request.from_, "--ray": run.request.ray}
+        for option, value in for_images.items():
             if value is not None:
                 raise ArchloomError(f"{option} is for images, and has no use with a recurrent cell. Leave it out.")
         self.run, self._corpus = run, read_corpus(data)

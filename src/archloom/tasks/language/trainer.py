@@ -2,8 +2,8 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NamedTuple, Self, cast
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ from archloom.tasks.language.network import LanguageNetwork
 from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.loop import Loop
 from archloom.training.stepper import Stepper
-from archloom.training.trainer import Trainer
 
 WINDOW = 35  # steps of backpropagation
 _SLOWNESS = 1e-3  # the weight of the squared change from one output to the next
@@ -57,13 +56,6 @@ class TextTrainer(Loop[Windows]):
     state: Tensor = field(kw_only=True)
     validation: np.ndarray | None = field(default=None, kw_only=True)  # tokens; `train` keeps the weights best on them
 
-    def within_memory(self, network: LanguageNetwork, size: int) -> Self:
-        """A window's activations are not estimated. A job finds out by running, and then takes smaller batches."""
-        return self
-
-    def with_smaller_batches(self, batch_size: int) -> Self:
-        return cast(Self, Trainer.with_smaller_batches(cast(Trainer, self), batch_size))
-
     def carried(self) -> dict[str, Tensor]:
         return {"state": self.state}
 
@@ -82,19 +74,14 @@ class TextTrainer(Loop[Windows]):
         share = self.recipe.sampled_words / self.examples.words
         # A sampled softmax: the batch's own words and some others, each discounted by its probability of being there.
         probabilities = 1 - (1 - share) * (1 - self.examples.frequencies) ** len(wanted)
+        moved = partial(to_device, device=self.backend.device)
         if not share or probabilities.mean() > 0.5:
-            return to_device(window[:-1], self.backend.device), Targets(
-                to_device(wanted, self.backend.device), None, None, epoch
-            )
+            return moved(window[:-1]), Targets(moved(wanted), None, None, epoch)
         is_candidate = np.random.default_rng([self.seed, 1, self.turn(step)]).random(len(probabilities)) < share
         is_candidate[wanted] = True
-        parts = (
-            is_candidate.cumsum()[wanted] - 1,
-            np.flatnonzero(is_candidate),
-            np.log(probabilities[is_candidate], dtype="f"),
-        )
-        positions, candidates, log_probabilities = (to_device(each, self.backend.device) for each in parts)
-        return to_device(window[:-1], self.backend.device), Targets(positions, candidates, log_probabilities, epoch)
+        positions, candidates = is_candidate.cumsum()[wanted] - 1, np.flatnonzero(is_candidate)
+        log_probabilities = np.log(probabilities[is_candidate], dtype="f")
+        return moved(window[:-1]), Targets(moved(positions), moved(candidates), moved(log_probabilities), epoch)
 
     def loss(self, network: LanguageNetwork, inputs: Tensor, targets: Targets) -> Tensor:
         network.dropout = self._dropout(network, targets.epoch)
@@ -102,10 +89,8 @@ class TextTrainer(Loop[Windows]):
             outputs, dropped, state = network.read(inputs, self.state[: self.batch_size].clone())
             weights, bias = network.embedding.weight, cast(Tensor, network.bias)
             if targets.candidates is not None and targets.log_probabilities is not None:
-                weights, bias = (
-                    network.embedding(targets.candidates),
-                    bias[targets.candidates] - targets.log_probabilities,
-                )
+                weights = network.embedding(targets.candidates)
+                bias = bias[targets.candidates] - targets.log_probabilities
             loss = F.cross_entropy(F.linear(dropped.flatten(0, 1), weights, bias), targets.wanted)
         self.state[: self.batch_size] = state.detach()
         return loss + _SLOWNESS * outputs.diff(dim=0).square().mean()
@@ -124,12 +109,7 @@ class TextTrainer(Loop[Windows]):
         return network
 
     def train(
-        self,
-        network: LanguageNetwork,
-        size: int,
-        duration: Duration,
-        checkpoint: Checkpoint | None = None,
-        description: str = "Training",
+        self, network: Any, size: int, duration: Duration, checkpoint: Checkpoint | None = None, description: str = ""
     ) -> TrainingSummary:
         """Trains on windows of `size` tokens. A small text is soon memorised, so the best weights are kept."""
         best = parameters_to_vector(network.parameters()).detach().cpu()
