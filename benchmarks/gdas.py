@@ -24,6 +24,7 @@ from archloom.nn.choice import Choices
 from archloom.searching.gumbel import GumbelSearch
 from archloom.storage import cache_folder
 from archloom.training.checkpoints import TrainingState
+from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import RECIPES
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import HEADING, compare_with_peer, ratios_of
@@ -105,12 +106,12 @@ def ours(space: str, data: Path) -> Iterator[Callable[[], None]]:
 
     def work() -> None:
         for _ in range(_STEPS):
-            search.advance(stepper, state)
+            search.advance(optimiser, state)
             state.step += 1
 
     with trainer.backend.running(network.train()):
-        stepper = trainer.stepper(network)
-        stepper.set_learning_rate(0.1)
+        optimiser = make_optimiser(network, recipe)
+        optimiser.set_learning_rate(0.1)
         yield work
 
 

@@ -23,6 +23,7 @@ from archloom.searching.sampling import Sampler
 from archloom.searching.supernet import Supernet
 from archloom.searching.supernet_costs import ChoiceCosts
 from archloom.searching.supernet_scorer import Scorer
+from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import RECIPES
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import HEADING, compare_with_peer, ratios_of
@@ -87,11 +88,11 @@ def ours(data: Path) -> Iterator[Callable[[], None]]:
 
     def work() -> None:
         for step in itertools.islice(steps, _STEPS):
-            supernet.step(trainer, sampler, stepper, step)
+            supernet.step(trainer, sampler, optimiser, step)
 
     with trainer.backend.running(supernet.network.train()):
-        stepper = trainer.stepper(supernet.network)
-        stepper.set_learning_rate(1)
+        optimiser = make_optimiser(supernet.network, _RECIPE)
+        optimiser.set_learning_rate(1)
         yield work
 
 

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 import archloom
-from archloom.backends.choosing import backend_on, choose_backend
+from archloom.backends.choosing import choose_backend
 from archloom.data.dataset import read_dataset
 from archloom.data.images import ImageSet
 from archloom.data.resident import sampling_source
@@ -24,6 +24,7 @@ from archloom.stages.sweep import GATHER_BELOW
 from archloom.topology.generators import generate
 from archloom.topology.graph import Graph
 from archloom.training.groups import Group
+from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import RECIPES
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import HEADING, compare_with_peer, ratios_of
@@ -36,7 +37,6 @@ from benchmarks.tables import read_table, required
 _RECIPE, _SIZE, _STEPS, _ROUNDS = RECIPES["relational"], 32, 40 if ON_A_GPU else 6, 5
 _WORKERS = 4 if ON_A_GPU else 0  # the authors' number; with few cores, worker processes slow the peer down
 _DEGREES = (8.3, 10.6, 15.7, 28.2)  # the middles of the four quarters of the paper's 52 graphs
-_DEGREES *= backend_on(DEVICE).networks_in_a_group // len(_DEGREES)
 _STUDY_TIME = "30m"
 
 
@@ -89,11 +89,11 @@ def ours(data: Path) -> Iterator[Callable[[], None]]:
 
     def work() -> None:
         for step in itertools.islice(steps, _STEPS):
-            group.step(stepper, step)
+            group.step(optimiser, step)
 
     with trainer.backend.running(group.networks.train()):
-        stepper = trainer.stepper(group.networks)
-        stepper.set_learning_rate(1)
+        optimiser = make_optimiser(group.networks, _RECIPE)
+        optimiser.set_learning_rate(1)
         yield work
 
 

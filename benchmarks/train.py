@@ -15,6 +15,7 @@ import torch
 from archloom.cores import usable_cores
 from archloom.data.dataset import read_dataset
 from archloom.data.resident import sampling_source
+from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FINE_TUNING
 from archloom.training.trainer import Trainer
 from benchmarks.comparison import ratio, ratios_of, show, sides
@@ -67,12 +68,12 @@ def ours(case: Case) -> Iterator[Callable[[], dict[str, float]]]:
             before = time.perf_counter()
             batch = trainer.batch(step, case.size)
             loading += time.perf_counter() - before
-            trainer.step(network, stepper, *batch)
+            trainer.step(network, optimiser, *batch)
         return {"loading_share": loading / (time.perf_counter() - started)}
 
     with trainer.backend.running(network.train()):
-        stepper = trainer.stepper(network)
-        stepper.set_learning_rate(0.1)
+        optimiser = make_optimiser(network, trainer.recipe)
+        optimiser.set_learning_rate(0.1)
         sampling_source(images.store, images.rows, case.size, DEVICE)  # as after a first epoch
         yield work
 

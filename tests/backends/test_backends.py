@@ -6,13 +6,12 @@ import pickle
 import pytest
 import timm
 import torch
-from torch import nn
 
 from archloom import ArchloomError
 from archloom.backends.backend import Backend
 from archloom.backends.choosing import choose_backend, choose_device, moved
 from archloom.backends.cpu.backend import CPU
-from archloom.backends.cuda.backend import CudaBackend
+from archloom.backends.cuda import CudaBackend
 from archloom.networks.cells.published import published_network
 from archloom.training.auxiliary import WithAuxiliaryHead
 from archloom.training.distillation import Student, TeacherTargets
@@ -48,25 +47,14 @@ def test_the_kernels_can_be_switched_off(network, monkeypatch):
     monkeypatch.setenv("ARCHLOOM_KERNELS", "off")
     with CPU.running(network):
         assert "archloom" not in operators_run(network)
-    assert CudaBackend(META).recorder() is None
     monkeypatch.setenv("ARCHLOOM_KERNELS", "0")
     with pytest.raises(ArchloomError, match="on or off"), CPU.running(network):
         pass
 
 
-def test_a_gpu_patches_only_padded_averages_and_takes_them_with_channels_first(network, monkeypatch):
-    pool, seen, average = nn.AvgPool2d(3, 1, 1), [], nn.AvgPool2d.forward
-    monkeypatch.setattr(nn.AvgPool2d, "forward", lambda self, maps: seen.append(maps) or average(self, maps))
-    with CudaBackend(META).running(both := nn.ModuleList([network, pool])):
-        assert [layer for layer in both.modules() if "forward" in vars(layer)] == [pool]
-        output = pool(torch.empty(2, 16, 8, 8, device=META, memory_format=torch.channels_last))
-    assert seen[0].is_contiguous()
-    assert output.is_contiguous(memory_format=torch.channels_last)
-
-
-def test_placing_a_network_again_moves_no_weight(network):
-    addresses = [each.data_ptr() for each in CPU.place(network).parameters()]
-    assert [each.data_ptr() for each in CPU.place(network).parameters()] == addresses
+def test_a_gpu_runs_pytorch_s_own_layers(network):
+    with CudaBackend(META).running(network):
+        assert not any("forward" in vars(layer) for layer in network.modules())
 
 
 def test_an_auxiliary_head_is_built_where_its_network_is():

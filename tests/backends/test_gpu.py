@@ -3,6 +3,7 @@
 import copy
 import warnings
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -23,13 +24,18 @@ from archloom.nn.choice import Choices
 from archloom.topology.generators import generate
 from archloom.training import memory
 from archloom.training.distillation import Student, TeacherTargets
+from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FROM_SCRATCH
+from archloom.training.ridge import RidgeProbe
 from archloom.training.trainer import Trainer
-from tests.backends.replaying import gpu
 from tests.making import CPU, image_set, striped_images, write_text
 
 CUDA, META = torch.device("cuda"), torch.device("meta")
 STRIPES = image_set(striped_images(24))
+
+
+def gpu(test):
+    return pytest.mark.gpu(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")(test))
 
 
 def sampled(choices):
@@ -65,7 +71,7 @@ def stepping(name, device):
     student = Student.of(network, 32, TeacherTargets.of("", STRIPES.rows, torch.randn(len(STRIPES), 5), len(STRIPES)))
     trainer = Trainer(STRIPES, FROM_SCRATCH, FLIPS + CROPS, backend=backend_on(device))
     with trainer.backend.running(student.train()):
-        yield trainer, student, lambda at: (*trainer.batch(at, 32), *student.targets(trainer.chosen(at).rows, device))
+        yield trainer, student, lambda at: (*trainer.batch(at, 32), partial(student.loss, trainer.chosen(at).rows))
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -73,8 +79,14 @@ def test_a_step_neither_reads_from_the_device_nor_leaves_a_tensor_on_the_host(na
     """Meta tensors have no values to read, and do not mix with the host's."""
     with stepping(name, META) as (trainer, student, batch):
         for step in range(6):  # into the second epoch, which finds its images on the device
-            trainer.backpropagate(student, *batch(step))
+            *examples, further = batch(step)
+            trainer.backpropagate(student, *examples, further=further)
     assert {each.grad.device for each in student.parameters() if each.grad is not None} == {META}
+
+
+def test_a_probe_is_solved_where_its_features_are():
+    probe = RidgeProbe(torch.empty(12, 5, device=META), torch.arange(12) % 3, 3)
+    assert (probe.weights.device, probe.held_out.device) == (META, META)
 
 
 def test_a_batch_that_would_not_fit_is_halved_until_it_does(monkeypatch):
@@ -99,11 +111,11 @@ def test_a_step_on_a_gpu_never_waits_for_it(name, share, monkeypatch):
     monkeypatch.setattr(resident, "_SHARE_OF_A_GPU", share)
     resident._shelves.clear()
     with stepping(name, CUDA) as (trainer, student, batch), warnings.catch_warnings(action="ignore"):
-        stepper = trainer.stepper(student)
-        losses = [trainer.step(student, stepper, *batch(0))]
+        optimiser = make_optimiser(student, trainer.recipe)
+        losses = [trainer.step(student, optimiser, *batch(0))]
         torch.cuda.set_sync_debug_mode("error")
         try:
-            losses += [trainer.step(student, stepper, *batch(at)) for at in range(1, 7)]
+            losses += [trainer.step(student, optimiser, *batch(at)) for at in range(1, 7)]
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert torch.stack(losses).isfinite().all()

@@ -11,7 +11,7 @@ from archloom.networks.cells.published import published_network
 from archloom.networks.paths.architecture import MultiPath
 from archloom.nn import Choice, ShadowNorm, Zero
 from archloom.nn.choice import Choices
-from archloom.nn.gumbel import Draw, choice_slopes
+from archloom.nn.gumbel import Draw
 from archloom.searching.supernet_costs import ChoiceCosts
 from archloom.targets.counting import count_network
 
@@ -27,11 +27,6 @@ class Constant(nn.Module):
         return self.value
 
 
-def logit_gradient(draw, choices, loss, temperature, estimator):
-    choices.select(draw.selection)
-    return draw.logit_gradient(choices, choice_slopes(choices, loss, estimator).double().numpy(), temperature)
-
-
 @pytest.mark.parametrize(
     ("estimator", "expected"),
     [("selected", [-0.147113, 0.245726, -0.098613]), ("offset", [-0.073557, 0.122863, -0.049306])],
@@ -40,7 +35,7 @@ def test_the_gradient_of_a_worked_example(estimator, expected):
     """With one output and a gradient of one, c is each option's value and b is 1."""
     edge = Choice("edge", [Constant(value) for value in (0.5, 2.0, -1.0)])
     draw = Draw(np.array([[0.5, 0, -0.5]]) + np.array([0, 1, 0.2]))
-    gradient = logit_gradient(draw, Choices(edge), lambda: edge(None).sum(), 2, estimator)
+    gradient = draw.logit_gradient(Choices(edge), lambda: edge(None).sum(), 2, estimator)
     assert draw.selection == ((1,),)
     assert gradient[0] == pytest.approx(expected, abs=1e-6)
     assert all(each.requires_grad and each.grad is None for each in edge.parameters())
@@ -64,7 +59,7 @@ def test_a_supernet_s_gradient_is_that_of_the_formula_written_out(monkeypatch, c
         return F.cross_entropy(network(images), labels)
 
     with accelerated(network):
-        gradient = logit_gradient(draw, choices, loss, 1.5, estimator)
+        gradient = draw.logit_gradient(choices, loss, 1.5, estimator)
 
     logits = torch.tensor(draw.noisy_logits, dtype=torch.float32, requires_grad=True)
     soft = (logits / 1.5).softmax(1)

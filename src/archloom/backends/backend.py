@@ -3,22 +3,18 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 from archloom.clock import fastest_seconds
 
-if TYPE_CHECKING:
-    from archloom.backends.cuda.recorder import Recorder
-
 
 @dataclass(frozen=True)
 class Backend:
     device: torch.device
     precision: torch.dtype = torch.float32
-    networks_in_a_group: ClassVar[int] = 4  # how many small networks to train side by side
     evaluation_batch: ClassVar[int] = 64
     reference_sizes: ClassVar[tuple[int, ...]] = (64,)  # of images, at which to time training
 
@@ -41,9 +37,7 @@ class Backend:
         def placed(tensor: Tensor) -> Tensor:
             # Module.to would ask this layout of a Conv3d's weights too, and fail.
             layout = torch.channels_last if tensor.dim() == 4 else torch.preserve_format
-            moved = tensor.to(self.device, memory_format=layout)
-            # A 1×1 kernel is copied every time, but a recorded step counts on its address.
-            return tensor if (moved.device, moved.stride()) == (tensor.device, tensor.stride()) else moved
+            return tensor.to(self.device, memory_format=layout)
 
         return network._apply(placed)
 
@@ -52,10 +46,6 @@ class Backend:
         """Within the block, the network is on the device and uses its fast kernels."""
         self.place(network)
         yield
-
-    def recorder(self) -> Recorder | None:
-        """What records a training's steps, on a device that can replay them."""
-        return None
 
     def autocast(self) -> torch.autocast:
         is_low = self.precision == torch.bfloat16

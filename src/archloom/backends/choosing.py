@@ -7,7 +7,7 @@ import torch
 
 from archloom.backends.backend import Backend
 from archloom.backends.cpu.backend import CpuBackend
-from archloom.backends.cuda.backend import CudaBackend
+from archloom.backends.cuda import CudaBackend
 from archloom.errors import ArchloomError
 from archloom.progress import say
 

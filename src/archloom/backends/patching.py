@@ -20,7 +20,7 @@ _NO_ACTIVATION = nn.Identity()
 
 
 def uses_kernels() -> bool:
-    """Whether to use archloom's own kernels and recorded steps, or PyTorch's alone."""
+    """Whether to use archloom's own kernels, or PyTorch's alone."""
     if (setting := os.environ.get("ARCHLOOM_KERNELS") or "on") not in ("on", "off"):
         raise ArchloomError(f"ARCHLOOM_KERNELS is {setting!r}. Set it to on or off.")
     return setting == "on"

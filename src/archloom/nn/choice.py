@@ -82,13 +82,8 @@ class ShadowNorm(nn.Module):
     def _label(self, active: tuple[int, ...]) -> str:
         return {"single": "all", "count": str(len(active)), "set": "_".join(map(str, active))}[self.key]
 
-    @property
-    def label(self) -> str:
-        """That of the norm for the active options."""
-        return self._label(self.active)
-
     def current(self) -> nn.Module:
-        return self.norms[self.label]
+        return self.norms[self._label(self.active)]
 
     def forward(self, maps: Tensor) -> Tensor:
         return self.current()(maps)

@@ -27,27 +27,25 @@ class Draw:
     def selection(self) -> Selection:
         return tuple((int(index),) for index in self.noisy_logits.argmax(1))
 
-    def logit_gradient(self, choices: Choices, slopes: np.ndarray, temperature: float) -> np.ndarray:
-        """From the `choice_slopes` of a loss under this draw."""
+    def logit_gradient(
+        self, choices: Choices, loss: Callable[[], Tensor], temperature: float, estimator: Estimator
+    ) -> np.ndarray:
+        """The gradient of the network's `loss` under this draw. No weight gradient is computed."""
+        weights = [each for each in choices.network.parameters() if each.requires_grad]
+        shape, device = (len(choices.names), 1 + (estimator == "offset")), weights[0].device if weights else None
+        probes = torch.zeros(shape, device=device, requires_grad=True)
+        choices.select(self.selection)
+        try:
+            _attach(choices, list(probes), weights)
+            value = loss()
+            if value.requires_grad:  # not if the draw has cut every choice off from the output
+                value.backward()
+        finally:
+            _attach(choices, [None] * len(probes), weights)
+        slopes = np.zeros(shape) if probes.grad is None else probes.grad.double().cpu().numpy()
         slope = slopes[:, :1] - slopes[:, 1:].sum(1, keepdims=True)
         soft, hard = softmax(self.noisy_logits / temperature, axis=1), choices.indicate(self.selection)
         return slope * (soft * hard).sum(1, keepdims=True) * (hard - soft) / temperature
-
-
-def choice_slopes(choices: Choices, loss: Callable[[], Tensor], estimator: Estimator) -> Tensor:
-    """For each name, the derivatives of `loss` that `probed_sum` describes. No weight gradient is computed."""
-    weights = [each for each in choices.network.parameters() if each.requires_grad]
-    shape, device = (len(choices.names), 1 + (estimator == "offset")), weights[0].device if weights else None
-    probes = torch.zeros(shape, device=device, requires_grad=True)
-    probes.grad = slopes = torch.zeros_like(probes)
-    try:
-        _attach(choices, list(probes), weights)
-        value = loss()
-        if value.requires_grad:  # not if the draw has cut every choice off from the output
-            value.backward()
-    finally:
-        _attach(choices, [None] * len(probes), weights)
-    return slopes
 
 
 def _attach(choices: Choices, probes: list[Tensor] | list[None], weights: list[torch.nn.Parameter]) -> None:

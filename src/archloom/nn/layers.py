@@ -95,13 +95,12 @@ def pooled_classifier(channels: int, classes: int) -> list[nn.Module]:
 class DropsPaths(nn.Module):
     """A module with branches that training may drop, image by image, at a rate that the training loop sets."""
 
-    drop_rate: float | Tensor = 0.0
+    drop_rate = 0.0
 
     def drop(self, branch: Tensor) -> Tensor:
-        if not (self.training and (isinstance(self.drop_rate, Tensor) or self.drop_rate)):
+        if not (self.training and self.drop_rate):
             return branch
-        kept = 1 - self.drop_rate
-        return branch * branch.new_empty(len(branch), 1, 1, 1).bernoulli_(kept).div_(kept)
+        return branch * branch.new_empty(len(branch), 1, 1, 1).bernoulli_(1 - self.drop_rate).div_(1 - self.drop_rate)
 
 
 class Residual(nn.Sequential):

@@ -52,8 +52,6 @@ class GatheredLinear(nn.Module):
     neighbours: Tensor
     mask: Tensor
     targets: Tensor
-    stored_places: Tensor  # of the weights that count, in `weight`
-    dense_places: Tensor  # and of the same in a matrix of outputs by inputs
 
     def __init__(self, reads: np.ndarray, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -68,10 +66,6 @@ class GatheredLinear(nn.Module):
             "mask": (read[:, :, None] & written[:, None, :]).astype(np.float32),
             "targets": np.flatnonzero(written),
         }
-        nodes, read_at, written_at = np.nonzero(tables["mask"])
-        rows = written.cumsum().reshape(written.shape)[nodes, written_at] - 1
-        columns = tables["slices"][neighbours].reshape(len(reads), -1)[nodes, read_at]
-        tables |= {"stored_places": np.flatnonzero(tables["mask"]), "dense_places": rows * inputs + columns}
         for name, table in tables.items():
             self.register_buffer(name, torch.from_numpy(table), persistent=False)
         self.weight = nn.Parameter(torch.zeros_like(self.mask))

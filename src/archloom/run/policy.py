@@ -126,6 +126,7 @@ class LanguagePolicy(Value):
 
 
 class SweepPolicy(Value):
+    group_size: int = 4  # networks that share their batches
     most_epochs: int = 200
     training_share: float = 0.88  # of the time; the rest is for measuring and saving
 

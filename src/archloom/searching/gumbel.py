@@ -12,11 +12,11 @@ from torch import Tensor
 
 from archloom.clock import Duration
 from archloom.nn.choice import Choices, Selection
-from archloom.nn.gumbel import Draw, choice_slopes
+from archloom.nn.gumbel import Draw
 from archloom.searching.settings import GumbelSettings
 from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.loop import Loop
-from archloom.training.stepper import Stepper
+from archloom.training.optimiser import Optimiser
 from archloom.workers import distributed
 
 _BETAS, _DECAY = (0.5, 0.999), 1e-3
@@ -78,28 +78,22 @@ class GumbelSearch:
             "choices": described,
         }
 
-    def advance(self, stepper: Stepper, state: TrainingState) -> Tensor:
+    def advance(self, optimiser: Optimiser, state: TrainingState) -> Tensor:
         network, settings = self._choices.network, self._settings
         rng, logits = np.random.default_rng([self.for_weights.seed, 2, state.step]), self._steer(self.logits)
         self._choices.select(Draw.of(logits, rng).selection)
-        loss = self.for_weights.step(network, stepper, *self.for_weights.batch(state.step, self._size))
+        loss = self.for_weights.step(network, optimiser, *self.for_weights.batch(state.step, self._size))
         # Untrained convolutions lose to skips and pools, so at first only the weights learn.
         if state.progress >= settings.warm_up:
             first, last = settings.temperature
             temperature = first + (last - first) * (state.progress - settings.warm_up) / (1 - settings.warm_up)
-            draw, held_out = Draw.of(logits, rng), self._for_logits.batch(state.step, self._size)
-            self._choices.select(draw.selection)
-            slopes = stepper.run("slopes", self._slopes, *held_out)
-            gradient = draw.logit_gradient(self._choices, slopes.double().cpu().numpy(), temperature)
+            held_out = partial(self._for_logits.loss, network, *self._for_logits.batch(state.step, self._size))
+            gradient = Draw.of(logits, rng).logit_gradient(self._choices, held_out, temperature, settings.gradient)
             self._logits.grad = distributed.averaged(torch.from_numpy(gradient))  # or the ranks would drift apart
             self._suit_adam(steps=(state.step + 1) / max(state.progress, 1e-6))
             self._adam.step()
             self._snapshot(state.progress)
         return loss
-
-    def _slopes(self, inputs: Tensor, targets: Any) -> Tensor:
-        loss = partial(self._for_logits.loss, self._choices.network, inputs, targets)
-        return choice_slopes(self._choices, loss, self._settings.gradient)
 
     def _suit_adam(self, steps: float) -> None:
         """Suits the logits' optimiser to the length of the search.

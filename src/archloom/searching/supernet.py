@@ -1,7 +1,5 @@
 """A supernet with its shadow norms, and its training on sampled sub-networks."""
 
-from functools import partial
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,7 +8,7 @@ from archloom.clock import Duration
 from archloom.nn.choice import Choices, NormKey
 from archloom.searching.sampling import Sampler
 from archloom.training.checkpoints import Checkpoint, TrainingState
-from archloom.training.stepper import Stepper
+from archloom.training.optimiser import Optimiser
 from archloom.training.trainer import Trainer
 
 
@@ -35,18 +33,17 @@ class Supernet:
     def train(
         self, trainer: Trainer, sampler: Sampler, duration: Duration, checkpoint: Checkpoint | None
     ) -> TrainingState:
-        def advance(stepper: Stepper, state: TrainingState) -> Tensor:
-            return self.step(trainer, sampler, stepper, state.step)
+        def advance(optimiser: Optimiser, state: TrainingState) -> Tensor:
+            return self.step(trainer, sampler, optimiser, state.step)
 
         return trainer.fit(self.network, advance, duration, checkpoint, "Training the supernet")
 
-    def step(self, trainer: Trainer, sampler: Sampler, stepper: Stepper, step: int) -> Tensor:
+    def step(self, trainer: Trainer, sampler: Sampler, optimiser: Optimiser, step: int) -> Tensor:
         """The gradients of the sampled networks are averaged into one update."""
         batch, losses = trainer.batch(step, self.size), []
         selections = sampler.draw(np.random.default_rng([trainer.seed, 2, step]))
-        backpropagate = partial(trainer.backpropagate, self.network, share=1 / len(selections))
         for selection in selections:
             self.choices.select(selection)
-            losses.append(stepper.run("backpropagate", backpropagate, *batch))
-        stepper.update()
+            losses.append(trainer.backpropagate(self.network, *batch, share=1 / len(selections)))
+        trainer.update(optimiser)
         return torch.stack(losses).mean()

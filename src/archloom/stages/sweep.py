@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from pydantic import Field
 
-from archloom.backends.choosing import backend_on, choose_backend
+from archloom.backends.choosing import choose_backend
 from archloom.clock import Duration
 from archloom.data.dataset import Dataset
 from archloom.data.images import ImageSet
@@ -108,7 +108,7 @@ class Sweep(Stage):
         training = _GroupTraining(template, trainer, dataset.validation)
         if not state.epochs:
             for_each_worker = math.ceil(len(graphs) / math.ceil(executor.width / seeds))
-            state.group_size = min(backend_on(executor.device).networks_in_a_group, for_each_worker)
+            state.group_size = min(self._run.policy.sweep.group_size, for_each_worker)
             state.epochs = request.epochs or self._affordable_epochs(training)
         self._training = replace(training, epochs=state.epochs)
 

@@ -49,13 +49,9 @@ class Student(nn.ModuleList):
         with self._classifier[0].register_forward_pre_hook(lambda _, inputs: self._read.append(inputs[0])):
             return self[0](images)
 
-    def targets(self, rows: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:
-        """The teacher's features for these rows of the image store, and for which of them it has any."""
-        places = self._targets.places[rows]
-        return to_device(self._targets.features[places], device), to_device(places >= 0, device)
-
-    def loss(self, wanted: Tensor, known: Tensor) -> Tensor:
-        """The distillation loss for the batch of the last forward pass."""
-        predicted = self[1](self._read[-1].float().flatten(1))
+    def loss(self, rows: np.ndarray) -> Tensor:
+        """The distillation loss of the last batch, which held these rows of the image store. Some have no target."""
+        places, predicted = self._targets.places[rows], self[1](self._read[-1].float().flatten(1))
         self._read.clear()
+        wanted, known = (to_device(each, predicted.device) for each in (self._targets.features[places], places >= 0))
         return _WEIGHT * ((predicted - wanted).square().mean(1) * known).sum() / known.sum().clamp(min=1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +10,12 @@ from archloom.clock import Duration
 from archloom.data.images import ImageSet
 from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.evaluation import calibrate_norms, validate
-from archloom.training.stepper import Stepper
+from archloom.training.optimiser import Optimiser
 from archloom.training.trainer import Trainer
 
 
 class Group:
-    """Each network ends as it would have alone. They share their batches, and on a GPU run at the same time."""
+    """Each network ends as it would have alone. They share their batches, so each batch is made only once."""
 
     def __init__(
         self, networks: Sequence[nn.Module], size: int, trainer: Trainer, held_out: ImageSet, looks: Sequence[float]
@@ -42,9 +41,9 @@ class Group:
                     self._measure(look)
                     after_look(look)
 
-        def advance(stepper: Stepper, state: TrainingState) -> Tensor:
+        def advance(optimiser: Optimiser, state: TrainingState) -> Tensor:
             look_if_due(state.progress)
-            return self.step(stepper, state.step)
+            return self.step(optimiser, state.step)
 
         checkpoint = checkpoint and replace(checkpoint, extras={"measured": self.measured, "training": self.training})
         state = self._trainer.fit(self.networks, advance, duration, checkpoint, description)
@@ -53,16 +52,12 @@ class Group:
 
     def step_seconds(self) -> float:
         """The time of one step of all the networks. Measuring it changes their weights."""
-        return self._trainer.step_seconds(self.networks, lambda stepper, state: self.step(stepper, state.step), 5)
+        return self._trainer.step_seconds(self.networks, lambda optimiser, state: self.step(optimiser, state.step), 5)
 
-    def step(self, stepper: Stepper, step: int) -> Tensor:
-        networks = tuple(network for _, network in self._still_training())
-
-        def take_steps(*batch: Tensor) -> Tensor:
-            losses = stepper.side_by_side([partial(self._trainer.step, each, stepper, *batch) for each in networks])
-            return torch.stack(losses).nanmean()  # one that diverges does not stop the others
-
-        return stepper.run(networks, take_steps, *self._trainer.batch(step, self._size))
+    def step(self, optimiser: Optimiser, step: int) -> Tensor:
+        batch = self._trainer.batch(step, self._size)
+        losses = [self._trainer.step(network, optimiser, *batch) for _, network in self._still_training()]
+        return torch.stack(losses).nanmean()  # one that diverges does not stop the others
 
     def _still_training(self) -> list[tuple[int, nn.Module]]:
         return [(index, network) for index, network in enumerate(self.networks) if self.training[index]]

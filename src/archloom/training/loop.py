@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -23,13 +23,13 @@ from archloom.records.result import TrainingSummary
 from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.optimiser import Optimiser, make_optimiser
 from archloom.training.recipes import Recipe
-from archloom.training.stepper import Stepper, make_stepper
 from archloom.workers import distributed
 
 _STRETCHES = 50
 _STEPS_BETWEEN_LOOKS = 8  # reading the loss makes the host wait for a GPU
 
-Advance = Callable[[Stepper, TrainingState], Tensor]  # takes one step and returns its loss
+type Advance = Callable[[Optimiser, TrainingState], Tensor]  # takes one step and returns its loss
+type FurtherLoss = Callable[[], Tensor] | None  # called after the forward pass
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,6 @@ class Loop[Examples: Sized](ABC):
     seed: int = 0
     backend: Backend = CPU
     together: bool = False  # whether torchrun's other ranks take part, each with batches of its own
-    is_replayable: ClassVar[bool] = False  # whether `loss` does the same in every step, on tensors alone
 
     @abstractmethod
     def batch(self, step: int, size: int) -> tuple[Tensor, Any]:
@@ -95,31 +94,31 @@ class Loop[Examples: Sized](ABC):
     def epochs(self, state: TrainingState) -> float:
         return state.step * self.batch_size * self.ranks / len(self.examples)
 
-    def stepper(self, network: nn.Module, optimiser: Optimiser | None = None) -> Stepper:
-        optimiser = optimiser or make_optimiser(network, self.recipe)
-        return make_stepper(network, optimiser, self.backend, self.is_replayable and self.ranks == 1)
-
-    def backpropagate(self, network: Any, inputs: Tensor, targets: Any, *taught: Tensor, share: float = 1) -> Tensor:
-        """Returns the loss on `targets`. With what a teacher has `taught`, the network is a `Student`."""
+    def backpropagate(
+        self, network: nn.Module, inputs: Tensor, targets: Any, share: float = 1, further: FurtherLoss = None
+    ) -> Tensor:
+        """Adds the gradients of this share of the loss and of a `further` one, and returns the loss alone."""
 
         def compute() -> tuple[Tensor, Tensor]:
             loss = self.loss(network, inputs, targets)
-            return share * loss + (network.loss(*taught) if taught else 0), loss.detach()
+            return share * loss + (further() if further else 0), loss.detach()
 
         total, loss = distributed.through(compute)
         if total.requires_grad:  # a sampled network may have no weights
             total.backward()
         return loss.detach()
 
-    def step(self, network: nn.Module, stepper: Stepper, *batch: Any) -> Tensor:
-        """`batch` is as for `backpropagate`."""
+    def update(self, optimiser: Optimiser) -> None:
+        with self.backend.autocast():  # only Muon's matrix products follow it
+            optimiser.step()
+        optimiser.zero_grad()
 
-        def take_step(*batch: Any) -> Tensor:
-            loss = self.backpropagate(network, *batch)
-            stepper.update()
-            return loss
-
-        return stepper.run(network, take_step, *batch)
+    def step(
+        self, network: nn.Module, optimiser: Optimiser, inputs: Tensor, targets: Any, further: FurtherLoss = None
+    ) -> Tensor:
+        loss = self.backpropagate(network, inputs, targets, further=further)
+        self.update(optimiser)
+        return loss
 
     def fit(
         self, network: nn.Module, advance: Advance, duration: Duration, checkpoint: Checkpoint | None, description: str
@@ -141,11 +140,11 @@ class Loop[Examples: Sized](ABC):
 
         def take_steps() -> None:
             for _ in range(steps):
-                advance(stepper, state)
+                advance(optimiser, state)
                 state.step += 1
 
         with self.backend.running(network.train()):
-            stepper = self.stepper(network)
+            optimiser = make_optimiser(network, self.recipe)
             return self.backend.time(take_steps) / steps
 
     def summary(self, network: nn.Module, state: TrainingState) -> TrainingSummary:
@@ -184,11 +183,10 @@ class _Training:
             paused_while_compiling(clock := Clock()),  # a worker does not have the run's clock
         ):
             start_training_mode(self.network)
-            self._take_steps(loop.stepper(self.network, self.optimiser), clock, checkpoint, update, interrupted)
+            self._take_steps(clock, checkpoint, update, interrupted)
 
     def _take_steps(
         self,
-        stepper: Stepper,
         clock: Clock,
         checkpoint: Checkpoint | None,
         update: Callable[[float, str], None],
@@ -204,9 +202,9 @@ class _Training:
         earlier_progress, earlier_seconds = state.progress, state.seconds
         recent, detail, stops = list[Tensor](), "", 0.0
         while state.progress < 1 and seconds > 0 and not stops:
-            stepper.set_learning_rate(loop.recipe.schedule(state.progress))
+            self.optimiser.set_learning_rate(loop.recipe.schedule(state.progress))
             loop.backend.seed(loop.seed * 1_000_003 + loop.turn(state.step))  # for dropout
-            recent.append(self.advance(stepper, state))
+            recent.append(self.advance(self.optimiser, state))
 
             now = clock.seconds
             state.step += 1

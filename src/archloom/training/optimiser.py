@@ -2,8 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,9 +10,6 @@ from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 
 from archloom.training.recipes import Recipe
-
-SideBySide = Callable[[Sequence[Callable[[], Any]]], object]
-_MuonStep = tuple[Tensor, Tensor, float | Tensor]  # a parameter, its direction and its learning rate
 
 _MOMENTUM = 0.85
 _MUON_SHARE = 0.5  # of the learning rate; all of a Muon step is useful, where much of Adam's cancels out
@@ -23,10 +19,6 @@ _LEAST_SCALE, _VECTOR_SCALE = 1 / 64, 1 / 8
 _LARGEST_MUON_SIDE = 512  # of a matrix's shorter side, which the cost of orthogonalising grows with
 
 
-def in_turn[Result](functions: Sequence[Callable[[], Result]]) -> list[Result]:
-    return [function() for function in functions]
-
-
 class Optimiser(torch.optim.Optimizer):
     """Parameters without a gradient, such as those of options that were not sampled, are left alone."""
 
@@ -34,14 +26,10 @@ class Optimiser(torch.optim.Optimizer):
         for group in self.param_groups:
             group["lr"] = group["peak_lr"] * share_of_peak
 
-    def clip(self) -> None:
+    def _clip(self) -> None:
         if largest := self.defaults["largest_gradient"]:
             trained = [each for group in self.param_groups for each in group["params"]]
             nn.utils.clip_grad_norm_(trained, largest, foreach=True)
-
-    def step(self, closure: Any = None, side_by_side: SideBySide = in_turn) -> Any:
-        """`side_by_side` runs the independent parts of the step."""
-        return super().step(closure)
 
 
 def make_optimiser(network: nn.Module, recipe: Recipe) -> Optimiser:
@@ -57,6 +45,10 @@ class _Sgd(Optimiser, torch.optim.SGD):
         torch.optim.SGD.__init__(self, [{"params": trained, "peak_lr": recipe.learning_rate}], fused=True, **settings)  # type: ignore[arg-type]
         for parameter in trained if recipe.momentum else ():  # the fused step cannot start some and continue others
             self.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+
+    def step(self, closure: Any = None) -> Any:
+        self._clip()
+        return super().step(closure)
 
 
 class _RelativeAdamW(Optimiser, torch.optim.AdamW):
@@ -90,35 +82,27 @@ class _RelativeAdamW(Optimiser, torch.optim.AdamW):
         torch.optim.AdamW.__init__(self, settings, betas=(0.9, 0.99), fused=True)
 
     @torch.no_grad()
-    def step(self, closure: Any = None, side_by_side: SideBySide = in_turn) -> Any:
-        by_side = defaultdict[int, list[_MuonStep]](list)
+    def step(self, closure: Any = None) -> Any:
+        self._clip()
+        by_side = defaultdict(list)
         for group in self.param_groups:
-            if group["muon"] and (parameters := [each for each in group["params"] if each.grad is not None]):
-                torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-                for parameter, direction in zip(parameters, self._looking_ahead(parameters), strict=True):
-                    by_side[_shorter_side(parameter)].append((parameter, direction, group["lr"]))
-        side_by_side([*(partial(_take_muon_steps, alike) for alike in by_side.values()), super().step])
+            for parameter in group["params"] if group["muon"] else ():
+                if parameter.grad is not None:
+                    by_side[_shorter_side(parameter)].append((parameter, group))
+        for alike in by_side.values():
+            updates = orthogonalised([self._looking_ahead(parameter) for parameter, _ in alike])
+            for (parameter, group), update in zip(alike, updates, strict=True):
+                parameter.mul_(1 - group["lr"] * group["weight_decay"])
+                parameter.add_(update.reshape(parameter.shape), alpha=-group["lr"] * max(update.shape) ** 0.5)
+        return super().step(closure)
 
-    def _looking_ahead(self, parameters: list[Tensor]) -> list[Tensor]:
-        """Nesterov's momenta. The gradients are taken away, so that AdamW passes these parameters over."""
-        gradients: list[Any] = [each.grad for each in parameters]
-        for parameter in parameters:
-            parameter.grad = None
-            if not self.state[parameter]:
-                self.state[parameter]["momentum"] = torch.zeros_like(parameter)
-        momenta = [self.state[each]["momentum"] for each in parameters]
-        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-        torch._foreach_lerp_(gradients, momenta, _MOMENTUM)
-        return gradients
-
-
-def _take_muon_steps(steps: Sequence[_MuonStep]) -> None:
-    updates = orthogonalised([direction.flatten(1) for _, direction, _ in steps])
-    for (parameter, _, rate), update in zip(steps, updates, strict=True):
-        if isinstance(rate, Tensor):
-            parameter.addcmul_(update.reshape(parameter.shape), rate, value=-(max(update.shape) ** 0.5))
-        else:
-            parameter.add_(update.reshape(parameter.shape), alpha=-rate * max(update.shape) ** 0.5)
+    def _looking_ahead(self, parameter: Tensor) -> Tensor:
+        """Nesterov's momentum, as a matrix. The gradient is taken away, so that AdamW passes the parameter over."""
+        state, gradient, parameter.grad = self.state[parameter], parameter.grad, None
+        assert gradient is not None
+        if not state:
+            state["momentum"] = torch.zeros_like(parameter)
+        return gradient.lerp_(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM).flatten(1)
 
 
 def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:

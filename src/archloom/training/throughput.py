@@ -15,6 +15,7 @@ from archloom.data.images import ImageSet
 from archloom.storage import Value
 from archloom.targets.counting import count_network
 from archloom.targets.timings import settled
+from archloom.training.optimiser import make_optimiser
 from archloom.training.recipes import FINE_TUNING
 from archloom.training.trainer import Trainer
 
@@ -69,6 +70,8 @@ def _seconds_an_image(network: nn.Module, images: ImageSet, size: int, backend: 
     repeats = -(-FINE_TUNING.batch_size // len(labels))  # a full batch even from very few images
     pixels, labels = torch.cat([pixels] * repeats), torch.cat([labels] * repeats)
     with backend.running(network.train()):
-        seconds = backend.time(partial(trainer.step, network, trainer.stepper(network), pixels, labels), _REPEATS)
+        seconds = backend.time(
+            partial(trainer.step, network, make_optimiser(network, FINE_TUNING), pixels, labels), _REPEATS
+        )
     name = f"training-{backend.name}-{str(backend.precision).removeprefix('torch.')}-{size}"
     return settled(name, seconds / len(labels), _NOISE)

@@ -21,7 +21,7 @@ from archloom.training.distillation import Student, TeacherTargets
 from archloom.training.evaluation import calibrate_norms, finite, validate
 from archloom.training.loop import Loop, start_training_mode
 from archloom.training.memory import fitting_batch
-from archloom.training.stepper import Stepper
+from archloom.training.optimiser import Optimiser
 
 _JOINING, _CATCHING_UP = 0.8, 3  # when the validation images join, and how much more often they then come
 
@@ -32,7 +32,6 @@ class Trainer(Loop[ImageSet]):
     _: KW_ONLY
     teacher_targets: TeacherTargets | None = None
     joining: ImageSet | None = None  # validation images, which are scored and then trained on for the last stretch
-    is_replayable = True
 
     def within_memory(self, network: nn.Module, size: int) -> Self:
         return self.with_smaller_batches(fitting_batch(network, size, self.recipe.batch_size, self.backend.device))
@@ -49,18 +48,16 @@ class Trainer(Loop[ImageSet]):
         late = self._drawing_from(sum([self.joining] * _CATCHING_UP, start=images)) if self.joining else early
         droppers = [layer for layer in network.modules() if isinstance(layer, DropsPaths)]
 
-        def advance(stepper: Stepper, state: TrainingState) -> Tensor:
-            if self.recipe.drop_path:
-                rate = stepper.variable("drop rate", self.recipe.drop_path * state.progress)
-                for layer in droppers:
-                    vars(layer)["drop_rate"] = rate  # a module's own __setattr__ is slow
+        def advance(optimiser: Optimiser, state: TrainingState) -> Tensor:
+            for layer in droppers if self.recipe.drop_path else ():
+                vars(layer)["drop_rate"] = self.recipe.drop_path * state.progress  # a module's own __setattr__ is slow
             if self.joining is not None and state.progress >= _JOINING and state.held_out is None:
                 calibrate_norms(network, images, size, self.backend, trained_norms(network))
                 state.held_out = finite(validate(network, self.joining, size, self.backend))
                 start_training_mode(trained)
             source = early if state.held_out is None else late
-            taught = () if student is None else student.targets(source.chosen(state.step).rows, self.backend.device)
-            return self.step(trained, stepper, *source.batch(state.step, size), *taught)
+            distilling = None if student is None else partial(student.loss, source.chosen(state.step).rows)
+            return self.step(trained, optimiser, *source.batch(state.step, size), distilling)
 
         state = self.fit(trained, advance, duration, checkpoint, description)
         for layer in droppers:

@@ -87,6 +87,6 @@ class Sizing:
         """The time to train on so many tokens."""
         trainer = self.trainer(network, self._timed_recipe)
         seconds = trainer.step_seconds(
-            network, lambda stepper, state: trainer.step(network, stepper, *trainer.batch(state.step, WINDOW))
+            network, lambda optimiser, state: trainer.step(network, optimiser, *trainer.batch(state.step, WINDOW))
         )
         return seconds * tokens / (WINDOW * trainer.batch_size * trainer.ranks)

@@ -18,7 +18,7 @@ from archloom.tasks.language.corpus import as_streams
 from archloom.tasks.language.network import LanguageNetwork
 from archloom.training.checkpoints import Checkpoint, TrainingState
 from archloom.training.loop import Loop
-from archloom.training.stepper import Stepper
+from archloom.training.optimiser import Optimiser
 
 WINDOW = 35  # steps of backpropagation
 _SLOWNESS = 1e-3  # the weight of the squared change from one output to the next
@@ -126,12 +126,12 @@ class TextTrainer(Loop[Windows]):
                 look(_LOOKS)
                 vector_to_parameters(best.to(self.backend.device), network.parameters())
 
-        def advance(stepper: Stepper, state: TrainingState) -> Tensor:
+        def advance(optimiser: Optimiser, state: TrainingState) -> Tensor:
             due = int(state.progress * _LOOKS)
             if self.validation is not None and self.epochs(state) >= _FEWEST_EPOCHS_TO_OVERFIT and losses[due].isinf():
                 look(due)
                 network.train()
-            return self.step(network, stepper, *self.batch(state.step, size))
+            return self.step(network, optimiser, *self.batch(state.step, size))
 
         checkpoint = checkpoint and replace(checkpoint, extras={"best": best, "losses": losses})
         try:

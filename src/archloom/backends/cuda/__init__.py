@@ -1,1 +1,0 @@
-"""Training on an NVIDIA GPU."""

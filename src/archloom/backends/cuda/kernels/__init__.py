@@ -1,1 +1,0 @@
-"""Triton kernels for the layers that cuDNN and PyTorch run slowly with channels last."""
