@@ -50,6 +50,18 @@ def now(monkeypatch):
 
 
 @pytest.fixture
+def ticking(now):
+    """Time passes only when a clock is read, so a run with a time limit does the same work on any machine."""
+
+    def monotonic():
+        now.seconds += now.tick
+        return now.seconds
+
+    now.tick, now.monotonic = 0.1, monotonic
+    return now
+
+
+@pytest.fixture
 def usual_signals():
     """Python's own handlers, as a test runner may have been started with a signal ignored or blocked."""
     usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}

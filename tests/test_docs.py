@@ -10,7 +10,6 @@ from typer.testing import CliRunner
 
 from archloom.cli.app import app
 from archloom.methods.assemble import zoo as zoo_module
-from archloom.run import plan
 from archloom.stages import teachers
 
 ROOT = Path(__file__).parents[1]
@@ -18,16 +17,14 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 @pytest.fixture
-def newcomer(stripes, zoo, tmp_path, monkeypatch):
-    """A folder with photos, miniature donors in place of the hub's, and minutes that last about a second."""
+def newcomer(stripes, zoo, tmp_path, monkeypatch, ticking):
+    """A folder with photos, miniature donors in place of the hub's, and minutes that last a few dozen steps."""
     shutil.copytree(stripes, tmp_path / "photos")
     shutil.copy(stripes / "down/0.png", tmp_path / "some.jpg")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(zoo_module, "DEFAULT_ZOO", {zoo[0]: 0})
     monkeypatch.setattr(teachers, "DEFAULT_TEACHERS", {})
-    left = plan.Plan.seconds_left.fget
-    monkeypatch.setattr(plan.Plan, "seconds_left", property(lambda self: left(self) and left(self) / 60))
-    monkeypatch.setattr(plan.Plan, "require", lambda *_, **__: None)
+    ticking.tick = 1
 
 
 def blocks(page, language):

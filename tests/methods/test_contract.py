@@ -52,18 +52,23 @@ def test_every_proposal_is_estimated_to_fit_and_several_race(finished):
     options, _, result = finished
     assert all(each.macs <= options["budget"].macs for each in result.candidates)
     assert len({str(each.architecture) for each in result.candidates}) == len(result.candidates)
-    assert sum(bool(each.race) for each in result.candidates) > (options["method"] != "finetune")
+    assert sum(bool(each.race) for each in result.candidates) > 1 or len(result.candidates) == 1
 
 
 def test_its_report_is_drawn(finished):
     assert archloom.report(finished[1]).read_text().count("<svg") >= 3
 
 
+def outcomes(result):
+    found = [result.search.get(name) for name in ("choices", "scored", "graphs", "partition")]
+    return result.winner, found, [(each.architecture, each.score, each.validation_loss) for each in result.candidates]
+
+
 def test_a_run_that_crashes_in_every_stage_ends_as_an_unbroken_one(finished, stripes, tmp_path, monkeypatch):
     options, out, whole = finished
     crashes, result = crash_repeatedly(monkeypatch, lambda: archloom.search(stripes, out=tmp_path, **options))
     assert {"checkpoint-final", "model.onnx"} <= set(crashes)
-    assert (result.search, result.winner) == (whole.search, whole.winner)
+    assert outcomes(result) == outcomes(whole)
     assert_close(weights(tmp_path), weights(out), rtol=0, atol=0)
 
 

@@ -1,6 +1,8 @@
 """What the methods that train from random weights do beyond the contract."""
 
 import json
+import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,7 @@ from archloom.nn import Choice, Zero
 from archloom.searching.supernet import Supernet
 from archloom.searching.supernet_scorer import Scorer
 from examples.own_space import space
-from tests.making import noise_images, python, write_folder
+from tests.making import noise_images, write_folder
 
 SHORT = {"gdas": {"search_epochs": 1, "search_size": 16}, "mixpath": {"search_epochs": 3, "evaluations": 4}}
 
@@ -58,11 +60,12 @@ def test_a_supernet_serves_another_budget_without_training(stripes, tmp_path, mo
 
 
 @pytest.mark.slow
-def test_a_run_on_one_s_own_space_needs_that_space_for_its_module_only(stripes, tmp_path):
-    example = python(Path(__file__).parents[2] / "examples" / "own_space.py", stripes, tmp_path, "30s")
-    assert example.returncode == 0, example.stderr
-    assert "Conv2d" in example.stdout
-    assert f"px {archloom.evaluate(tmp_path, stripes).unseen_accuracy:.1%}" in example.stdout
+def test_a_run_on_one_s_own_space_needs_that_space_for_its_module_only(stripes, tmp_path, ticking, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", str(stripes), str(tmp_path), "30s"])
+    runpy.run_path(Path(__file__).parents[2] / "examples" / "own_space.py", run_name="__main__")
+    printed = capsys.readouterr().out
+    assert "Conv2d" in printed
+    assert f"px {archloom.evaluate(tmp_path, stripes).unseen_accuracy:.1%}" in printed
     with pytest.raises(ArchloomError, match=r"space=\.\.\."):
         _ = archloom.load(tmp_path).module
     other = nn.Sequential(space(3), Choice("last", [nn.Identity()]))

@@ -1,5 +1,6 @@
 """What every task must do. A task that joins the list needs an entry in `example`."""
 
+import re
 import shutil
 import signal
 from collections.abc import Callable
@@ -168,9 +169,10 @@ def test_a_search_without_training_gives_an_architecture_to_train(example, tmp_p
 
 
 def test_a_limit_below_the_smallest_network_is_refused_and_leaves_nothing(example, tmp_path):
-    smallest = archloom.check(example.data, **example.searching).smallest
-    with pytest.raises(ArchloomError, match=rf"has {smallest.params:,} parameters.*Raise the limit"):
-        archloom.search(
-            example.data, out=tmp_path / "run", budget=Budget(params=smallest.params - 1), **example.searching
-        )
+    with pytest.raises(ArchloomError, match="Raise the limit") as refusal:
+        archloom.search(example.data, out=tmp_path / "run", epochs=1, budget=Budget(params=10), **example.searching)
     assert not (tmp_path / "run").exists()
+    named = int(re.search(r"has ([\d,]+) parameters", str(refusal.value))[1].replace(",", ""))
+    assert archloom.check(example.data, budget=Budget(params=named), **example.searching).smallest.params == named
+    with pytest.raises(ArchloomError, match=f"has {named:,} parameters"):
+        archloom.check(example.data, budget=Budget(params=named - 1), **example.searching)

@@ -20,9 +20,9 @@ from archloom.records.data import Split
 from archloom.records.result import Result
 from archloom.tasks.classification import exporting
 from tests.fixtures.release_0_4 import stored_run
-from tests.making import command, python, striped_images, write_folder
+from tests.making import python, striped_images, write_folder
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 ON_A_DEVICE = """
 import runpy, sys
 
@@ -140,11 +140,9 @@ def test_the_example_agrees_with_predict(finished_run, tmp_path, kind):
         Image.fromarray(
             np.dstack([pixels, pixels[..., 0]]) if kind == "transparent" else pixels[..., 0] * np.uint16(99)
         ).save(path)
-    _, label, confidence = command("predict", finished_run, path).stdout.splitlines()[1].split(",")
-    assert python(ROOT / "examples/classify.py", finished_run / "model.onnx", path).stdout.split() == [
-        label,
-        confidence,
-    ]
+    (expected,) = archloom.predict(finished_run, path)
+    printed = python(ROOT / "examples/classify.py", finished_run / "model.onnx", path).stdout
+    assert printed == f"{expected.label} {expected.confidence:.4f}\n"
 
 
 def test_a_model_keeps_the_bit_depth_of_its_images(quick, tmp_path):

@@ -18,7 +18,7 @@ def test_copies_with_random_labels_score_at_chance(zoo, tmp_path):
     result = archloom.train(zoo[1], tmp_path / "data", out=tmp_path / "run", size=16, epochs=10)
     assert (result.training.losses[-1] < 0.5, result.test.beats_baseline) == (True, False)
     assert (result.data.near_copies, 4 * result.test.groups) == (480, result.test.images)
-    assert "Some of the near-copies" in (tmp_path / "run/report.html").read_text()
+    assert "Some of the near-copies" in archloom.report(tmp_path / "run").read_text()
     assert "the network sees them at 16 px" in result.notes[-1]
 
 

@@ -89,10 +89,10 @@ def test_check_lists_the_whole_models_that_fit(stripes, zoo):
 def test_a_network_too_slow_for_the_time_is_refused(stripes, tmp_path):
     with pytest.raises(ArchloomError, match="train a network of this size"):
         archloom.train(
-            "resnet50",
+            "test_resnet",
             stripes,
             out=tmp_path,
-            size=512,
+            size=1024,
             device="cpu",
             budget=Budget(time="20s"),
             training={"pretrained": False},
