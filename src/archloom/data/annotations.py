@@ -14,7 +14,7 @@ from archloom.data.columns import Columns, is_label_name
 from archloom.data.layout import Layout
 from archloom.data.listing import Part, part_named_in, words_in
 from archloom.data.table import TABLE_SUFFIXES, Table, read_table
-from archloom.data.tree import Tree, shared_folders
+from archloom.data.tree import Tree, as_posix, shared_folders
 from archloom.errors import ArchloomError, names
 from archloom.inference.files import is_image_name
 
@@ -55,8 +55,9 @@ def tables_in(tree: Tree, layout: Layout, known: Mapping[str, Table]) -> tuple[l
             continue
         table = None
         try:
-            table = known[path] if path in known else read_table(tree.root / path, tree.read(path), tree.has)
-            if (column := path_column(table, partial(_first, tree, path))) and not _lists_classes(table, column, tree):
+            table = known[path] if path in known else read_table(tree.root / path, tree.read(path), tree.find)
+            column = _path_column(table, partial(tree.find, table=path))
+            if column and not _lists_classes(table, column, tree):
                 parts = {part_named_in(word) for word in words_in(path)} - {None}
                 paths, part = _located(table, column, tree, path), parts.pop() if len(parts) == 1 else None
                 found.append(Annotation(path, Columns(table, [column], layout), paths, part))
@@ -74,9 +75,9 @@ def table_of_files(name: str, table: Table, root: Path, layout: Layout, tree: Ca
     def existing(cell: str) -> str | None:
         return path if os.path.isfile(root / (path := _as_on_disk(root, cell))) else None  # noqa: PTH113
 
-    if column := path_column(table, existing):
+    if column := _path_column(table, existing):
         paths = [_as_on_disk(root, cell) for cell in _filled(table, column)]
-    elif tree and (column := path_column(table, partial(_first, tree(), name))):
+    elif tree and (column := _path_column(table, partial(tree().find, table=name))):
         paths = _located(table, column, tree(), name)
     else:
         for cells in table.columns.values():
@@ -87,7 +88,7 @@ def table_of_files(name: str, table: Table, root: Path, layout: Layout, tree: Ca
     return Annotation(name, Columns(table, [column], layout), paths)
 
 
-def path_column(table: Table, find: Callable[[str], str | None]) -> str | None:
+def _path_column(table: Table, find: Callable[[str], str | None]) -> str | None:
     """The column whose cells lead to the most images. Numbers count only in a column that is named as an id."""
     found = {}
     for name, cells in table.columns.items():
@@ -115,10 +116,6 @@ def _lists_classes(table: Table, column: str, tree: Tree) -> bool:
     )
 
 
-def _first(tree: Tree, table: str, cell: str) -> str | None:
-    return next(iter(tree.named_by(cell, table)), None)
-
-
 def _filled(table: Table, column: str) -> list[str]:
     if "" in (cells := table.columns[column]):
         raise table.row(cells.index("")).refusal("the path is missing")
@@ -132,21 +129,17 @@ def _located(table: Table, column: str, tree: Tree, name: str) -> list[str]:
         found = tree.named_by(cell, name, lambda: table.row(at).cells)  # noqa: B023
         if len(found) > 1:
             raise table.row(at).refusal(f"{cell} could be {names(found, 3)}. Give its folder too, or --ignore one")
-        paths.append(found[0] if found else _as_posix(cell))
+        paths.append(found[0] if found else as_posix(cell))
     # Where cats/1.jpg is missing, its row must not take dogs/1.jpg from another.
-    best, fits = Counter[str](), list(map(shared_folders, map(_as_posix, cells), paths, strict=False))
+    best, fits = Counter[str](), list(map(shared_folders, map(as_posix, cells), paths, strict=False))
     for path, fit in zip(paths, fits, strict=True):
         best[path] = max(best[path], fit)
-    return [path if fit == best[path] else _as_posix(cell) for cell, path, fit in zip(cells, paths, fits, strict=True)]
-
-
-def _as_posix(cell: str) -> str:
-    return posixpath.normpath(cell.replace("\\", "/"))
+    return [path if fit == best[path] else as_posix(cell) for cell, path, fit in zip(cells, paths, fits, strict=True)]
 
 
 def _as_on_disk(root: Path, cell: str) -> str:
     """The table is read in composed form, but names that come from macOS are decomposed on disk."""
-    path, found = _as_posix(cell), list[str]()
+    path, found = as_posix(cell), list[str]()
     if path.isascii():
         return path
     for name in path.split("/"):

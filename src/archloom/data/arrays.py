@@ -54,11 +54,11 @@ def fill_from_memory(data: Any, layout: Layout, pack: Pack) -> Listing:
                 raise ArchloomError(_FORMS)
             places.append(place := f"{name}[{number}]")
             spans[place] = pack.add(_encoded(example.pop(key), place))
-            records.append(
-                example | ({"label": _label(example["label"], classes, place)} if "label" in example else {})
-            )
+            if "label" in example:
+                example["label"] = _label(example["label"], classes, place)
+            records.append(example)
         tables.append(Annotation(name, Columns(from_records(name, records), (), layout), places, part))
-    listing = resolve_tables(Path("the data"), tables, layout, spans)
+    listing = resolve_tables(Path("the data"), tables, layout).with_spans(spans)
     return replace(listing, labels_from=listing.labels_from.replace("the column label of", "the labels given for"))
 
 

@@ -5,8 +5,8 @@ import re
 import unicodedata
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -40,6 +40,10 @@ class Listing:
 
     def file(self, entry: Entry) -> ImageFile:
         return self.root / entry.path if entry.span is None else Packed(entry.path, self.root, *entry.span)
+
+    def with_spans(self, spans: Mapping[str, tuple[int, int]]) -> Listing:
+        """The listing with each image's place in a pack. A missing image is empty, and so reported as unreadable."""
+        return replace(self, entries=[entry._replace(span=spans.get(entry.path, (0, 0))) for entry in self.entries])
 
 
 def thinned(entries: Sequence[Entry], most: int) -> list[Entry]:

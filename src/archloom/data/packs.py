@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -66,7 +65,7 @@ def _write(fill: Fill, folder: Path, path: Path | None) -> Listing:
         target = path or folder / pack.content.hexdigest()[:20]
         # A pack that is left untouched keeps its decoded images.
         if path or not target.exists() or target.stat().st_size != draft.stat().st_size:
-            shutil.move(draft, target)
+            draft.replace(target)
     return replace(listing, root=target)
 
 

@@ -16,7 +16,7 @@ from archloom.data.columns import Columns
 from archloom.data.layout import Layout
 from archloom.data.listing import Listing, part_named_in, printable
 from archloom.data.packs import Pack
-from archloom.data.resolution import resolve_tables, with_spans
+from archloom.data.resolution import resolve_tables
 from archloom.data.table import Table, from_columns
 from archloom.errors import ArchloomError, names
 
@@ -65,7 +65,7 @@ def fill_from_parquet(root: Path, files: Sequence[Path], layout: Layout, pack: P
             if place in wanted:
                 spans[place] = pack.add(_content(cell, file.parent))
     listing.notes.extend(f"Left out {paths[file]}: its name says neither train, val nor test." for file in aside)
-    return with_spans(listing, spans)
+    return listing.with_spans(spans)
 
 
 def _set_of(path: str) -> tuple[str, ...]:

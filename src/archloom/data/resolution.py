@@ -7,11 +7,9 @@ Otherwise the user is told what was found, and the setting that picks each.
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
-from archloom.data.annotations import Annotation
+from archloom.data.annotations import Annotation, tables_in
 from archloom.data.file_names import mask_pattern
 from archloom.data.folders import Folders, is_container
 from archloom.data.labellings import Labelling, by_columns, by_folders, by_names
@@ -19,6 +17,7 @@ from archloom.data.layout import FOLDERS, NAMES, NONE, SUBFOLDERS, Layout
 from archloom.data.leftovers import leftovers, unread_tables
 from archloom.data.listing import Entry, Listing, printable
 from archloom.data.placement import Placement
+from archloom.data.table import Table
 from archloom.data.tree import Tree
 from archloom.errors import ArchloomError, names
 
@@ -27,37 +26,26 @@ FOR_TEXT = "For plain text, give --space recurrent, or train gdas-rnn."
 _MOST_CONFLICTS = 0.05  # the share of images with several labels that can be put down to slips
 
 
-def resolve(tree: Tree, tables: Sequence[Annotation], layout: Layout, unreadable: Mapping[str, str] = {}) -> Listing:
-    """`unreadable` gives the reason for each table that could not be read."""
-    if not (tree.images or tables):
-        others = [f"{count} {kind or 'other'} files" for kind, count in tree.other_kinds().most_common(2)]
-        found = f", only {' and '.join(others)}" * bool(others)
-        raise ArchloomError(f"There are no images in {tree.root}{found}. {EXPECTED} {FOR_TEXT}")
-    return _Resolution(tree, tables, layout, unreadable).listing()
+def resolve_tree(tree: Tree, layout: Layout, known: Mapping[str, Table] = {}) -> Listing:
+    """The listing of a folder or an archive. `known` are the tables in it that have been read already."""
+    return _Resolution(tree, layout, *tables_in(tree, layout, known)).listing()
 
 
-def resolve_tables(
-    root: Path, tables: Sequence[Annotation], layout: Layout, spans: Mapping[str, tuple[int, int]] = {}
-) -> Listing:
-    """For tables that were given by themselves, so that no other file has a say."""
-    return with_spans(resolve(Tree.of(root, (), str.encode), tables, layout), spans)
-
-
-def with_spans(listing: Listing, spans: Mapping[str, tuple[int, int]]) -> Listing:
-    """For images in a pack. One that is not there is empty, and so reported as unreadable."""
-    if not spans:
-        return listing
-    return replace(listing, entries=[entry._replace(span=spans.get(entry.path, (0, 0))) for entry in listing.entries])
+def resolve_tables(root: Path, tables: Sequence[Annotation], layout: Layout) -> Listing:
+    """The listing of tables that were given by themselves, so that no other file has a say."""
+    return _Resolution(Tree(root), layout, tables, {}).listing()
 
 
 class _Resolution:
-    def __init__(self, tree: Tree, tables: Sequence[Annotation], layout: Layout, unreadable: Mapping[str, str]) -> None:
+    def __init__(self, tree: Tree, layout: Layout, tables: Sequence[Annotation], unreadable: Mapping[str, str]) -> None:
+        """`unreadable` gives the reason for each table that could not be read."""
+        if not (tree.images or tables):
+            others = [f"{count} {kind or 'other'} files" for kind, count in tree.other_kinds().most_common(2)]
+            found = f", only {' and '.join(others)}" * bool(others)
+            raise ArchloomError(f"There are no images in {tree.root}{found}. {EXPECTED} {FOR_TEXT}")
         self._tree, self._tables, self._layout, self._unreadable = tree, tables, layout, unreadable
+        self._folders = Folders(tree.images, are_classes=layout.labels == FOLDERS)
         self._notes: list[str] = []
-
-    @cached_property
-    def _folders(self) -> Folders:
-        return Folders(self._tree.images, are_classes=self._layout.labels == FOLDERS)
 
     def listing(self) -> Listing:
         chosen = self._asked_for(self._layout.labels) if self._layout.labels else self._evident()

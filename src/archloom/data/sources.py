@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from archloom.clock import OffTheClock
-from archloom.data.annotations import table_of_files, tables_in
+from archloom.data.annotations import table_of_files
 from archloom.data.archives import fill_from_archive
 from archloom.data.arrays import fill_from_memory, fill_from_npz, list_frames
 from archloom.data.layout import FOLDERS, NAMES, SUBFOLDERS, Layout
 from archloom.data.listing import Listing, printable
 from archloom.data.packs import Fill, Pack, packed
-from archloom.data.resolution import EXPECTED, FOR_TEXT, resolve, resolve_tables, with_spans
+from archloom.data.resolution import EXPECTED, FOR_TEXT, resolve_tables, resolve_tree
 from archloom.data.table import TABLE_SUFFIXES, Table, read_table
 from archloom.data.tree import Tree
 from archloom.errors import ArchloomError
@@ -73,15 +73,11 @@ def list_data(data: Data, layout: Layout = Layout(), downloading: OffTheClock = 
     raise ArchloomError(f"{path} is not a folder, a CSV or JSON table, Parquet, .npz, or a zip or tar archive.")
 
 
-def _tree_of(folder: Path, layout: Layout) -> Tree:
-    return Tree.of(folder, walk(folder), lambda path: (folder / path).read_bytes(), layout.ignore)
-
-
 def _list_folder(folder: Path, layout: Layout) -> Listing:
-    tree = _tree_of(folder, layout)
+    tree = Tree(folder, walk(folder), layout.ignore)
     parquet = [folder / path for path in tree.others if path.lower().endswith(".parquet")]
     if not parquet:
-        return _list_tree(tree, layout, {})
+        return resolve_tree(tree, layout)
     from archloom.data.parquet import image_columns, read_columns  # only Parquet waits for pyarrow
 
     loose, packs, tables = sum(map(len, tree.images.values())), list[Path](), list[Path]()
@@ -90,20 +86,16 @@ def _list_folder(folder: Path, layout: Layout) -> Listing:
         with suppress(ArchloomError) if loose > 3 * len(parquet) else nullcontext():
             (packs if image_columns(file) else tables).append(file)
     if not packs or (loose and layout.labels in (FOLDERS, SUBFOLDERS, NAMES)):
-        return _list_tree(tree, layout, {file.relative_to(folder).as_posix(): read_columns(file) for file in tables})
+        return resolve_tree(tree, layout, {file.relative_to(folder).as_posix(): read_columns(file) for file in tables})
     listing = _list_parquet(folder, packs, layout)
     if 2 * loose > len(listing.entries):
         raise ArchloomError(
             f"{folder} holds {len(listing.entries):,} images in Parquet and {loose:,} as files. "
             "Give --ignore '*.parquet' for the files, or --ignore the files' folder for the Parquet."
         )
-    listing.notes.extend([f"Left out {loose} images that lie beside the Parquet files."] if loose else [])
+    if loose:
+        listing.notes.append(f"Left out {loose} images that lie beside the Parquet files.")
     return listing
-
-
-def _list_tree(tree: Tree, layout: Layout, known: dict[str, Table]) -> Listing:
-    tables, unreadable = tables_in(tree, layout, known)
-    return resolve(tree, tables, layout, unreadable)
 
 
 def _list_archive(archive: Path, layout: Layout) -> Listing:
@@ -112,18 +104,17 @@ def _list_archive(archive: Path, layout: Layout) -> Listing:
     for path in spans:
         *folder, name = path.split("/")
         folders[tuple(folder)].append(name)
-    tree = Tree.of(
-        archive,
-        sorted(folders.items()),
-        lambda path: Packed(path, contents.root, *spans[path]).read_bytes(),
-        layout.ignore,
-    )
-    return replace(with_spans(_list_tree(tree, layout, {}), spans), root=contents.root)
+
+    def read(path: str) -> bytes:
+        return Packed(path, contents.root, *spans[path]).read_bytes()
+
+    listing = resolve_tree(Tree(archive, sorted(folders.items()), layout.ignore, read), layout)
+    return replace(listing.with_spans(spans), root=contents.root)
 
 
 def _list_table(path: Path, layout: Layout, table: Table | None = None) -> Listing:
-    tree = cache(partial(_tree_of, path.parent, layout))
-    table = table or read_table(path, path.read_bytes(), lambda cell: tree().has(cell))
+    tree = cache(lambda: Tree(path.parent, walk(path.parent), layout.ignore))
+    table = table or read_table(path, path.read_bytes(), lambda cell: tree().find(cell))
     try:
         annotation = table_of_files(path.name, table, path.parent, layout, tree)
     except ArchloomError as error:

@@ -4,6 +4,7 @@ Each family draws a number from 0 to 1 by a hash of its own name or pixels, and 
 depends on no file's name, and other images can come and go without changing it.
 """
 
+from binascii import a2b_hex
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,9 +19,6 @@ PARTS: tuple[Part, ...] = ("train", "validation", "test")
 # The share that is held out, and the number of images at which it first halves. It halves again with each doubling.
 _HELD_OUT = {TEST: (0.15, 2**17), VALIDATION: (0.10, 2**15)}
 _LARGEST_HELD_OUT_FAMILY = 1 / 3  # of the images
-_HEX = np.frombuffer(
-    bytes(int(chr(code), 16) if chr(code) in "0123456789abcdef" else 0 for code in range(256)), np.uint8
-)
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,8 @@ def _draws(kin: Kinship) -> np.ndarray:
     """
     hashes, has_group = kin.records["pixel_digest"].copy(), np.array([bool(entry.group) for entry in kin.entries])
     hashes[has_group] = [digest(entry.group.encode()) for entry in kin.entries if entry.group]
-    draws, ranks = (_HEX[hashes.view(np.uint8)].reshape(-1, 2, 10) @ 16.0 ** -np.arange(1, 11)).T
+    halves = np.frombuffer(a2b_hex(hashes.tobytes()), np.uint8).reshape(-1, 2, 5)
+    draws, ranks = (halves @ 256.0 ** -np.arange(1, 6)).T  # each half of a hash as a fraction of 1
     sizes = (np.where(has_group, np.inf, kin.records[name]) for name in ("file_bytes", "longest_side"))
     order = np.lexsort((ranks, *sizes, kin.families))[::-1]
     return draws[order[first_alike(kin.families[order])]][np.argsort(order)]

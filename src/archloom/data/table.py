@@ -4,11 +4,9 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from archloom.data.listing import class_name
 from archloom.errors import ArchloomError
@@ -26,8 +24,8 @@ class Table:
     name: Path | str
     columns: dict[str, list[str]]  # an empty cell is a missing value
     lines: Sequence[int]
-    unit: str = "line"
-    headings: Mapping[str, str] = field(default_factory=dict)  # each column's name as it was written
+    unit: str  # what a message calls a row: "line" or "row"
+    headings: Mapping[str, str]  # each column's name as it was written
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -41,7 +39,8 @@ def from_columns(name: Path | str, columns: Mapping[Any, Iterable[Any]], lines: 
     if len(texts) < len(columns):
         raise ArchloomError(f"{name} has two columns of the same name. Remove or rename one.")
     rows, headings = range(len(next(iter(texts.values()), ()))), dict(zip(texts, map(str, columns), strict=True))
-    return Table(name, _filled(texts), lines or rows, "line" if lines else "row", headings)
+    filled = {column: cells for column, cells in texts.items() if any(cells)}
+    return Table(name, filled, lines or rows, "line" if lines else "row", headings)
 
 
 def from_records(name: Path | str, records: Sequence[Mapping[Any, Any]], lines: Sequence[int] | None = None) -> Table:
@@ -49,7 +48,7 @@ def from_records(name: Path | str, records: Sequence[Mapping[Any, Any]], lines: 
     return from_columns(name, {key: [record.get(key) for record in records] for key in keys}, lines)
 
 
-def read_table(path: Path, content: bytes, is_image: Callable[[str], bool]) -> Table:
+def read_table(path: Path, content: bytes, is_image: Callable[[str], object]) -> Table:
     """`is_image` tells whether a cell without a suffix stands for an image."""
     text = as_utf8(path, content)
     if path.suffix.lower() in (".json", ".jsonl"):
@@ -60,15 +59,11 @@ def read_table(path: Path, content: bytes, is_image: Callable[[str], bool]) -> T
     else:
         headings = [cell or f"unnamed_{at + 1}" for at, cell in enumerate(rows[header_at].cells)]
         rows = under_header(rows[header_at:], ()) or []
-    columns = {column_name(name): [_as_text(row.text(at)) for row in rows] for at, name in enumerate(headings)}
-    return Table(path, _filled(columns), [row.line for row in rows], "line", dict(zip(columns, headings, strict=True)))
+    columns = {name: [row.text(at) for row in rows] for at, name in enumerate(headings)}
+    return from_columns(path, columns, [row.line for row in rows])
 
 
-def _filled(columns: dict[str, list[str]]) -> dict[str, list[str]]:
-    return {name: cells for name, cells in columns.items() if any(cells)}
-
-
-def _header(rows: Sequence[Row], is_image: Callable[[str], bool]) -> int | None:
+def _header(rows: Sequence[Row], is_image: Callable[[str], object]) -> int | None:
     """The fullest row above the first that names an image. Any other above that is a title."""
     for names_an_image in (is_image_name, is_image):
         first = next((at for at, row in enumerate(rows) if any(map(names_an_image, row.cells))), None)
@@ -124,5 +119,5 @@ def _as_text(value: Any) -> str:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
         is_one_hot = len(value) > 1 and all(each in (0, 1) for each in value) and sum(value) == 1
-        return str(np.argmax(value)) if is_one_hot else "|".join(map(_as_text, value))
+        return str(value.index(1)) if is_one_hot else "|".join(map(_as_text, value))
     return "" if value is None else _as_text(class_name(value))

@@ -5,8 +5,8 @@ import posixpath
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 
 from archloom.data.listing import part_named_in
@@ -14,30 +14,25 @@ from archloom.errors import ArchloomError
 from archloom.inference.files import Folder, is_image_name
 
 
-@dataclass(frozen=True)
 class Tree:
-    root: Path  # as the user gave it
-    images: dict[Folder, list[str]]  # the file names in each folder that has any
-    others: list[str]  # the paths of all other files
-    empty: list[Folder]  # the folders with no image of their own
-    read: Callable[[str], bytes]
-    _indices: dict[int, dict[str, list[str]]] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         root: Path,
-        folders: Iterable[tuple[Folder, list[str]]],
-        read: Callable[[str], bytes],
+        folders: Iterable[tuple[Folder, list[str]]] = (),
         ignore: Sequence[str] = (),
-    ) -> Tree:
-        """A pattern in `ignore` is matched against each path, and against every run of names within it."""
-        tree, used = cls(root, {}, [], [], read), set[str]()
+        read: Callable[[str], bytes] | None = None,
+    ) -> None:
+        """`folders` gives each folder with its file names. `read` returns a file's bytes, by default from the disk."""
+        self.root, self.read = root, read or (lambda path: (root / path).read_bytes())
+        self.images: dict[Folder, list[str]] = {}  # the file names in each folder that has any
+        self.others: list[str] = []  # the paths of all other files
+        self.empty: list[Folder] = []  # the folders with no image of their own
+        self._indices: dict[int, dict[str, list[str]]] = {}
+        unused = set(ignore)
 
         def is_ignored(path: Folder) -> bool:
-            tails = ["/".join(path[start:end]) for end in range(1, len(path) + 1) for start in range(end)]
-            matching = {each for each in ignore if fnmatch.filter(tails, _as_pattern(each)) or _is_from_top(each, path)}
-            used.update(matching)
+            matching = _matching(ignore, path)
+            unused.difference_update(matching)
             return bool(matching)
 
         for folder, names in folders:
@@ -45,14 +40,13 @@ class Tree:
                 continue
             kept = [name for name in names if not is_ignored((*folder, name))] if ignore else names
             if images := list(filter(is_image_name, kept)):
-                tree.images[folder] = images
+                self.images[folder] = images
             else:
-                tree.empty.append(folder)
+                self.empty.append(folder)
             if len(images) < len(kept):
-                tree.others.extend("/".join((*folder, name)) for name in kept if not is_image_name(name))
-        if unused := set(ignore) - used:
+                self.others.extend("/".join((*folder, name)) for name in kept if not is_image_name(name))
+        if unused:
             raise ArchloomError(f"Nothing in {root} matches --ignore {unused.pop()}. Correct it, or leave it out.")
-        return tree
 
     def paths(self) -> Iterator[str]:
         return (path for folder in self.images for path in self.paths_in(folder))
@@ -61,8 +55,8 @@ class Tree:
         start = "".join(f"{name}/" for name in folder)
         return [start + name for name in self.images[folder]]
 
-    def has(self, cell: str) -> bool:
-        return bool(self.named_by(cell, ""))
+    def find(self, cell: str, table: str = "") -> str | None:
+        return next(iter(self.named_by(cell, table)), None)
 
     def named_by(self, cell: str, table: str, row: Callable[[], Iterable[str]] = tuple) -> list[str]:
         """The images that a cell of a table may mean; more than one only if nothing tells them apart.
@@ -70,7 +64,7 @@ class Tree:
         A cell may lack its folders or its suffix, or have folders of another machine. Among files of that name, the
         one wins whose path agrees furthest, that lies below the table, or whose folder the row or the table names.
         """
-        wanted, here = posixpath.normpath(cell.replace("\\", "/")), posixpath.dirname(table)
+        wanted, here = as_posix(cell), posixpath.dirname(table)
         *folders, name = _plain(wanted).removesuffix(".0").split("/")  # as pandas may write a number
         if len(found := self._ending_in(name)) < 2:
             return found
@@ -116,15 +110,17 @@ def shared_folders(one: str, other: str) -> int:
     return len(posixpath.commonprefix([_plain(path).split("/")[-2::-1] for path in (one, other)]))
 
 
+def as_posix(cell: str) -> str:
+    return posixpath.normpath(cell.replace("\\", "/"))
+
+
 def _plain(name: str) -> str:
     """Tables are typed in composed letters and any case, while names from macOS are decomposed on disk."""
     return unicodedata.normalize("NFC", name).lower()
 
 
-def _as_pattern(text: str) -> str:
-    return text.replace("\\", "/").rstrip("/")
-
-
-def _is_from_top(pattern: str, path: Folder) -> bool:
-    """./name matches at the top only."""
-    return any(fnmatch.fnmatch("/".join((".", *path[:end])), _as_pattern(pattern)) for end in range(1, len(path) + 1))
+def _matching(patterns: Sequence[str], path: Folder) -> list[str]:
+    """The patterns that match any run of names within the path. One that starts with ./ matches at the top only."""
+    runs = ["/".join(path[start:end]) for start, end in combinations(range(len(path) + 1), 2)]
+    runs += ["/".join((".", *path[: end + 1])) for end in range(len(path))]
+    return [each for each in patterns if fnmatch.filter(runs, each.replace("\\", "/").rstrip("/"))]
