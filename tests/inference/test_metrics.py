@@ -5,8 +5,7 @@ from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 
 from archloom.inference.headline import comparisons, percent
-from archloom.inference.intervals import effective_size, wilson
-from archloom.inference.metrics import Figures, compare_labels
+from archloom.inference.metrics import Figures, compare_labels, effective_size, wilson
 from archloom.records.result import Result
 from tests.fixtures.release_0_4 import stored_run
 
@@ -136,7 +135,7 @@ def test_many_groups_of_unrelated_answers_lose_little():
     assert effective_size(right, np.arange(5000) // 5) > 4000
 
 
-def test_a_result_of_format_1_gets_its_figures_from_its_counts():
+def test_a_result_of_0_4_gets_its_figures_from_its_counts():
     figures = scored("abc", ("a", "a", 90), ("a", "b", 7), ("b", "b", 1), ("b", "a", 2))
     kept = {"__all__": {"images", "recall", "precision", "mistaken_for"}}
     old = dict.fromkeys(["accuracy", "balanced_accuracy", "calibration_error", "images"], True) | {"per_class": kept}

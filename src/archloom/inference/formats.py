@@ -135,7 +135,8 @@ def load_samples(content: bytes, most_pages: int) -> tuple[list[np.ndarray], int
 
     with tifffile.TiffFile(io.BytesIO(content)) as file:
         first = file.pages.first
-        _refuse_too_many(first.size // 3)
+        if (pixels := first.size // 3) > 2 * (Image.MAX_IMAGE_PIXELS or pixels):  # Pillow's limit for other formats
+            raise OverflowError(f"it has {pixels:,} pixels, which exceeds the limit")
         alike = [page for page in file.pages if page.shape == first.shape]  # others are previews
         pages = [np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, 2) for page in alike[:most_pages]]
         pages = [page.reshape(*page.shape[:2], -1) for page in pages]
@@ -143,8 +144,3 @@ def load_samples(content: bytes, most_pages: int) -> tuple[list[np.ndarray], int
         # Writers often mark a fourth band as transparency. True transparency is opaque somewhere.
         has_alpha = has_alpha and pages[0][..., -1].max() == np.iinfo(pages[0].dtype).max
         return pages, len(alike) * first.imagedepth, has_alpha, int(first.tags.valueof("Orientation", 1))
-
-
-def _refuse_too_many(pixels: int) -> None:
-    if pixels > 2 * (Image.MAX_IMAGE_PIXELS or pixels):
-        raise OverflowError(f"it has {pixels:,} pixels, which exceeds the limit")

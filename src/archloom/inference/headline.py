@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 from archloom.errors import names
 
 if TYPE_CHECKING:  # `archloom --help` imports this file, and must not wait for numpy
-    from archloom.inference.intervals import Interval
-    from archloom.inference.metrics import ClassFigures, Figures
+    from archloom.inference.metrics import ClassFigures, Figures, Interval
 
 _MOST_NAMED = 5
 

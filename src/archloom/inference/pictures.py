@@ -78,7 +78,8 @@ def _from_pillow(image: Image.Image, longest_side: int, pages: int) -> Picture:
     if image.format not in (None, "JPEG", "MPO") and getattr(image, "is_animated", False):  # MPO adds only previews
         size, start, first = image.size, image.tell(), first.copy()
         if image.format == "TIFF":
-            alike = [_upright(page).copy() if at < pages else page for at, page in _pages(image, size)]
+            full = (page for page in ImageSequence.Iterator(image) if page.size == size)  # others are previews
+            alike = [_upright(page).copy() if at < pages else page for at, page in enumerate(full)]
             count = len(alike)
             image.seek(start)
             if count == pages > 1 and len(first.getbands()) == 1 and first.mode != "P":
@@ -87,10 +88,6 @@ def _from_pillow(image: Image.Image, longest_side: int, pages: int) -> Picture:
             count = image.n_frames  # type: ignore[attr-defined]
     is_deep = first.mode[0] in "IF"
     return Picture(np.asarray(first)[..., None] if is_deep else first, longest_side, count - 1)
-
-
-def _pages(image: Image.Image, size: tuple[int, int]) -> Any:
-    return enumerate(page for page in ImageSequence.Iterator(image) if page.size == size)  # others are previews
 
 
 def _upright(image: Image.Image) -> Image.Image:

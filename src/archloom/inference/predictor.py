@@ -1,10 +1,10 @@
 """Classifying images with an exported model."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import batched, repeat
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -90,15 +90,10 @@ class Predictor:
 
         `opening` stands in for `open`, for a caller that wants to see the pictures too.
         """
-        workers, opening = usable_cores(), opening or self.open
-        pending: deque[Future[list[Prediction | UnreadableImageError]]] = deque()
+        workers, batches = usable_cores(), batched(sources, _BATCH, strict=False)
         with ThreadPoolExecutor(workers) as pool:
-            for start in range(0, len(sources), _BATCH):
-                pending.append(pool.submit(self._predict_batch, sources[start : start + _BATCH], opening))
-                if len(pending) > 2 * workers:
-                    yield from pending.popleft().result()
-            for future in pending:
-                yield from future.result()
+            for answers in pool.map(self._predict_batch, batches, repeat(opening or self.open), buffersize=2 * workers):
+                yield from answers
 
     def _predict_batch(
         self, sources: Sequence[ImageSource], opening: Opening
