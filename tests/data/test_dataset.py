@@ -8,7 +8,9 @@ from PIL import Image
 from archloom import ArchloomError
 from archloom.data import cache, shards
 from archloom.data.dataset import read_dataset
-from archloom.storage import cache_folder
+from archloom.data.history import digests_by_0_4
+from archloom.data.listing import Entry
+from archloom.storage import cache_folder, digest
 from tests.making import noise_images, write_folder
 
 
@@ -186,3 +188,15 @@ def test_skipped_files_are_tried_again_and_cut_off_pixels_decoded_again(tmp_path
     newest = max(cache_folder("").glob("images-*/*/*.shard"), key=lambda file: file.stat().st_mtime_ns)
     newest.write_bytes(newest.read_bytes()[:-100])
     assert len(read_dataset(tmp_path).train.store.read(np.s_[:])) == 21
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 1, 0], [1, 2, 0]], ids=["as given", "by path", "by folder"])
+@pytest.mark.parametrize("has_groups", [False, True])
+@pytest.mark.parametrize(("ending", "white"), [([], 65535), ([4095, "hashed at the usual size"], 4095)])
+def test_each_digest_that_0_4_could_have_stored_is_known(order, has_groups, ending, white):
+    entries = [Entry("é/1.png", "é", "test", "x"), Entry("a/1.png", "a", "train"), Entry("a b/1", "a b", "train", "y")]
+    files = [digest(entry.path.encode()) for entry in entries]
+    images = [(entries[at].label, entries[at].part, files[at]) for at in order]
+    groups = [entries[at].group for at in order if has_groups and entries[at].group]
+    stored = digest(repr([*images, *groups, *ending]).encode())
+    assert digests_by_0_4(entries, np.array(files, "S20"))[stored].white == white

@@ -1,4 +1,5 @@
 import io
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from archloom import ArchloomError
 from archloom.data.dataset import read_dataset
 from archloom.data.fingerprints import SIDE, fingerprints, thumbnail
 from archloom.data.layout import Layout
-from archloom.data.near_copies import connected, find_near_copies
+from archloom.data.near_copies import RULE_VERSION, connected, find_near_copies
 from tests.making import photo, put, striped_images
 
 RNG = np.random.default_rng(0)
@@ -118,6 +119,16 @@ def test_the_frames_of_a_clip_stay_on_one_side(tmp_path):
     assert sum(map(len, sides)) == 40
     assert len(set(dataset.test_families)) == len(sides[2]) > 1
     assert dataset.summary.notes[0].startswith("200 images are near-copies of one another, in 40 sets")
+
+
+def test_near_copies_are_cached_until_the_rule_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr("archloom.data.kinship.find_near_copies", search := Mock(wraps=find_near_copies))
+    write_clips(tmp_path, range(10), 2)
+    assert read_dataset(tmp_path).summary.near_copies == read_dataset(tmp_path).summary.near_copies == 20
+    assert search.call_count == 1
+    monkeypatch.setattr("archloom.data.cache.RULE_VERSION", RULE_VERSION + 1)
+    read_dataset(tmp_path)
+    assert search.call_count == 2
 
 
 def test_near_copies_across_given_parts_are_not_scored(tmp_path):

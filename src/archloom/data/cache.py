@@ -19,6 +19,7 @@ import numpy as np
 from archloom.cores import usable_cores
 from archloom.data.inspection import RECORD, inspect, with_levels
 from archloom.data.listing import Entry, Listing
+from archloom.data.near_copies import RULE_VERSION
 from archloom.data.shards import Decoded, Shards
 from archloom.errors import ArchloomError
 from archloom.inference.images import PixelRule, resize
@@ -45,6 +46,7 @@ class _Typical(Document):
 
 class _NearCopies(Document):
     images: str  # a digest of their pixels and labels
+    rule_version: int
     pairs: list[tuple[int, int]]
 
 
@@ -83,10 +85,12 @@ class Cache:
         self.typical.write(self._folder / "typical.json")
 
     def near_copies(self, images: str, find: Callable[[], np.ndarray]) -> np.ndarray:
-        """The pairs are kept for as long as `images`, a digest, stays the same."""
+        """The pairs that `find` returns, cached until the digest `images` or the rule that finds them changes."""
         path = self._folder / "near-copies.json"
-        if not ((known := _NearCopies.cached(path)) and known.images == images):
-            (known := _NearCopies(images=images, pairs=find().tolist())).write(path)
+        known = _NearCopies.cached(path)
+        if not known or (known.images, known.rule_version) != (images, RULE_VERSION):
+            known = _NearCopies(images=images, rule_version=RULE_VERSION, pairs=find().tolist())
+            known.write(path)
         return np.array(known.pairs, int).reshape(-1, 2)
 
     def _shards(self) -> Shards:

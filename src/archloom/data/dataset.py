@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -151,7 +152,7 @@ def read_dataset(
         split=record_split(kin, sides, prints, earlier).replace(source=summary.source, layout=settings),
         content_digest=content,
         digest=digest(content.encode() + sides.parts.astype(np.uint8).tobytes()),
-        former_digests=lambda: digests_by_0_4(kin),
+        former_digests=partial(digests_by_0_4, entries, records["file_digest"].copy()),
         decode_seconds_per_image=cache.typical.seconds_per_image,
     )
 

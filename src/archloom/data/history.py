@@ -1,14 +1,16 @@
 """What a run has seen: writing that into split.json, and finding those images again in other data."""
 
 import hashlib
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from itertools import product
 
 import numpy as np
 
 from archloom.clock import OffTheClock
 from archloom.data.kinship import Kinship
 from archloom.data.layout import IMAGE, NONE, Layout
-from archloom.data.listing import Listing, printable
+from archloom.data.listing import Entry, Listing, printable
 from archloom.data.near_copies import has_known_signs, signs_of
 from archloom.data.sources import Data, list_data, location
 from archloom.data.splits import TEST, TRAIN, VALIDATION, History, Sides
@@ -70,20 +72,30 @@ def history_of(split: Split, records: np.ndarray, fingerprints: np.ndarray, layo
     return History(is_seen, among(set(split.train.values())), among(set(split.validation.values())), tested)
 
 
-def digests_by_0_4(kin: Kinship) -> dict[str, PixelRule]:
-    """Every digest that 0.4.0 may have given these images, with the rule by which it then decoded them."""
-    digests = kin.records["file_digest"].astype(str).tolist()
-    found, rows = {}, sorted(zip(kin.entries, digests, strict=True))
-    for order in (
-        rows,
-        sorted(rows, key=lambda row: row[0].path.split("/")),
-        list(zip(kin.entries, digests, strict=True)),
-    ):
-        start = hashlib.sha256(repr([(entry.label, entry.part, each) for entry, each in order])[:-1].encode())
-        for groups in ([], [entry.group for entry, _ in order if entry.group]):
-            for white in ([], *([2**bits - 1] for bits in range(8, 16))):
-                for mark in ([], ["hashed at the usual size"]):
-                    whole = start.copy()
-                    whole.update("".join(f", {each!r}" for each in [*groups, *white, *mark]).encode() + b"]")
-                    found[whole.hexdigest()[:20]] = PixelRule.from_metadata({"white": white[0]} if white else {})
+def digests_by_0_4(entries: Sequence[Entry], file_digests: np.ndarray) -> dict[str, PixelRule]:
+    """Every digest that 0.4.0 may have given these images, with the rule by which it then decoded them.
+
+    It hashed the `repr` of one list: the images, their groups, an unusual white level, and a mark for a large cache.
+    The order of the images depended on the kind of data. What the possible lists share is hashed only once.
+    """
+    rows = list(zip(entries, file_digests.astype(str).tolist(), strict=True))
+    orders = [rows, sorted(rows), sorted(rows, key=lambda row: row[0].path.split("/"))]
+    whites = [[], *([2**bits - 1] for bits in range(8, 16))]
+    found = {}
+    for order in (order for at, order in enumerate(orders) if order not in orders[:at]):
+        images = ((entry.label, entry.part, each) for entry, each in order)
+        ungrouped = _with_items(hashlib.sha256(f"[{next(images)!r}".encode()), images)
+        grouped = _with_items(ungrouped, (entry.group for entry, _ in order if entry.group))
+        for start, white, mark in product((ungrouped, grouped), whites, ([], ["hashed at the usual size"])):
+            whole = _with_items(start, [*white, *mark])
+            whole.update(b"]")
+            found[whole.hexdigest()[:20]] = PixelRule.from_metadata({"white": white[0]} if white else {})
     return found
+
+
+def _with_items(start: hashlib._Hash, items: Iterable[object]) -> hashlib._Hash:
+    """A copy of the hash of a list's unfinished `repr`, continued with further items."""
+    continued = start.copy()
+    for item in items:
+        continued.update(f", {item!r}".encode())
+    return continued

@@ -13,6 +13,9 @@ from archloom.cores import usable_cores
 from archloom.data.fingerprints import LENGTH, Kind, chance_similarity, similarity
 from archloom.data.likeness import are_near_copies
 
+# Pairs are cached under this number. Raise it with any change, here or in likeness.py, that finds other pairs.
+RULE_VERSION = 1
+
 _SORTINGS, _PLANES, _NEIGHBOURS = 40, 16, 16
 _MOST_DIFFERING_SIGNS, _MOST_SIGNS_OF_A_COPY = 44, 12  # of a pattern's 121
 _LEAST_SIMILARITY = 0.55, 0.7  # of scenes, and of the other kinds
