@@ -5,6 +5,7 @@ import shutil
 import threading
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -118,22 +119,21 @@ def test_resident_images_stay_within_their_room(monkeypatch):
         assert sum(each.pixels.nbytes for each in resident._shelves[store].values()) <= resident._HOST_BYTES
 
 
-def test_a_short_time_reads_a_sample_and_a_resumed_run_keeps_it(stripes, quick, now, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_a_short_time_reads_a_sample_and_a_resumed_run_keeps_it(stripes, zoo, now, tmp_path, monkeypatch):
     monkeypatch.setattr("archloom.data.dataset._FEWEST_IMAGES", 60)
     monkeypatch.setattr(cache.Cache, "seconds_an_image", lambda _: TimePolicy().reading_share * 600 / 90.5)
-    options = {**quick, "budget": Budget(time="10m"), "out": tmp_path}
+    train = partial(archloom.train, zoo[1], stripes, out=tmp_path, budget=Budget(time="10m"), size=16, epochs=2)
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patched.setattr(Admit, "run", Mock(side_effect=KeyboardInterrupt))
-        archloom.search(stripes, **options)
+        train()
     monkeypatch.setattr(cache.Cache, "seconds_an_image", lambda _: 0)
-    data = archloom.search(stripes, **options).data
+    data = train().data
     assert (data.train + data.validation + data.test, "90 of the 180 images" in data.notes[0]) == (90, True)
-    assert (
-        archloom.export(tmp_path, int8=True).int8.float32.test_accuracy
-        == archloom.search(stripes, **options).test_accuracy
-    )
+    assert archloom.export(tmp_path, int8=True).int8.float32.test_accuracy == train().test_accuracy
 
 
+@pytest.mark.slow
 def test_the_search_sees_a_sample_and_the_winner_everything(stripes, quick, tmp_path, monkeypatch):
     train, seen = Trainer.train, []
     monkeypatch.setattr(Trainer, "train", lambda self, *given: seen.append(len(self.examples)) or train(self, *given))
