@@ -109,7 +109,7 @@ def _path_column(table: Table, find: Callable[[str], str | None]) -> str | None:
 
 def _lists_classes(table: Table, column: str, tree: Tree) -> bool:
     """A short table of numbers and names would otherwise pass for one about 0.jpg, 1.jpg and so on."""
-    if not all(map(str.isdigit, table.columns[column])) or 2 * len(table) > sum(map(len, tree.images.values())):
+    if not all(map(str.isdigit, table.columns[column])) or 2 * len(table) > tree.image_count:
         return False
     return len(table.columns) > 1 and any(
         len(set(cells)) == len(table) for name, cells in table.columns.items() if name != column

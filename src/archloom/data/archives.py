@@ -21,8 +21,8 @@ _LONGEST_PADDING = 1 << 24
 _UTF8_FLAG = 0x800
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
 
-Name = tuple[str, ...]
-Members = Iterator[tuple[Name, bytes | Name]]  # the content, or the member that a link points to
+type Name = tuple[str, ...]
+type Members = Iterator[tuple[Name, bytes | Name]]  # the content, or the member that a link points to
 
 
 def fill_from_archive(archive: Path, pack: Pack) -> Listing:

@@ -87,13 +87,12 @@ class Columns:
         left = set(self._free) - {self.split, self.group, *label.split(",")}
         return [name for name in left if len(set(self._free[name])) < len(self.table)]
 
-    def asked_labels(self) -> Labels | None:
-        """Those that the `labels` setting names, if the table has them."""
+    def asked_labels(self) -> list[Labels]:
+        """The labels that --labels names, or an empty list if the table lacks those columns."""
         if not set(self._asked) <= set(self._free):
-            return None
-        return (
-            self._one_hot(self._asked) if self._asked[1:] else Labels(self._asked[0], self._free[self._asked[0]], True)
-        )
+            return []
+        first, *others = self._asked
+        return [self._one_hot(self._asked) if others else Labels(first, self._free[first], True)]
 
     def possible_labels(self) -> list[Labels]:
         free = [name for name in self._free if name not in (self.split, self.group, *self._one_hot_columns)]
@@ -117,12 +116,8 @@ class Columns:
         if several := _several_in_one(distinct):
             problem = f"{several!r} looks like several labels, and archloom learns one for each image"
             raise self.table.row(labels.values.index(several)).refusal(f"{problem}. {cure}")
-        numbers = list(map(as_number, distinct))
-        if (
-            len(numbers) > _MOST_CLASSES_OF_NUMBERS
-            and None not in numbers
-            and any(each % 1 for each in numbers if each)
-        ):
+        numbers = [number for number in map(as_number, distinct) if number is not None]
+        if len(numbers) == len(distinct) > _MOST_CLASSES_OF_NUMBERS and any(number % 1 for number in numbers):
             raise ArchloomError(f"In {self.table.name}, {labels.column} holds measurements, not classes. {cure}.")
 
     def _looks_like_a_split(self, name: str) -> bool:

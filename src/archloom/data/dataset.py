@@ -62,7 +62,7 @@ class Reading:
     seconds_an_image: Callable[[], float]
 
 
-Allowance = Callable[[Reading], int | None]  # how many images to read, or None for all; it may refuse by raising
+type Allowance = Callable[[Reading], int | None]  # how many images to read, or None for all; it may refuse by raising
 
 
 def read_dataset(
@@ -78,7 +78,8 @@ def read_dataset(
 
     `rule` is that of a finished model, if the images are for it.
     """
-    (listing, layout), source = list_as_before(data, layout, earlier, downloading), describe_source(data)
+    source = describe_source(data)
+    listing, layout = list_as_before(data, layout, earlier, downloading)
     fewest = max(_FEWEST_IMAGES, _FEWEST_PER_CLASS * len(_check_classes(source, listing.entries)))
     cache, offered = Cache(listing, largest_side := max(size or 0, DETAIL_PIXELS)), len(listing.entries)
     if (sample := allow(Reading(offered, min(fewest, offered), cache.seconds_an_image))) is not None:

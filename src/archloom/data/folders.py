@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cached_property
 
 from archloom.data.listing import PART_NAMES, Part, class_name, part_named_in
 from archloom.errors import names
@@ -75,14 +74,6 @@ class Folders:
     def path_of(self, folder: Folder, level: int = 0) -> Folder:
         return folder[: len(folder) - len(self.below[folder]) + level + 1] if self.below[folder] else folder
 
-    @cached_property
-    def _subfolders(self) -> dict[str, set[str]]:
-        """By class, for those that have any."""
-        found, classes = defaultdict(set), self.names_at(0)
-        for folder, name in self.names_at(1).items():
-            found[classes[folder]].add(name)
-        return found
-
     def doubt(self) -> str | None:
         """Why the folders might not be classes, with the setting that applies if they are not."""
         top, others = self.top_parts, self._tops - set(self.top_parts)
@@ -108,11 +99,10 @@ class Folders:
         return None
 
     def _classes_one_level_down(self) -> str | None:
-        """As in a folder for each patient, with a folder for each finding."""
-        uses, outer = (
-            Counter(name for each in self._subfolders.values() for name in each),
-            set(self.names_at(0).values()),
-        )
+        """The doubt that the subfolders are the classes, as when each patient has a folder for each finding."""
+        classes = self.names_at(0)
+        nested = {(classes[folder], name) for folder, name in self.names_at(1).items()}
+        uses, outer = Counter(name for _, name in nested), set(classes.values())
         recur = len(uses) > 1 and 2 * min(uses.values()) > len(outer) and not any(map(is_container, uses))
         if recur and len(outer) > len(uses) and all(re.search(r"\d", name) for name in outer):
             return f"each of {names(outer, 3)} holds {names(uses)}. If those are the classes, give --labels subfolders"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from archloom.data.annotations import Annotation
-from archloom.data.columns import Labels, agree
+from archloom.data.columns import Columns, Labels, agree
 from archloom.data.file_names import believable_classes, classes_in_names
 from archloom.data.folders import Folders
 from archloom.data.layout import FOLDERS, NAMES, SUBFOLDERS
@@ -63,23 +63,23 @@ def by_folders(tree: Tree, folders: Folders, setting: str = FOLDERS) -> Labellin
     return Labelling(setting, f"the names of the {setting}", paths, labels, folders=folders)
 
 
-def by_names(tree: Tree, folders: Folders, is_asked_for: bool) -> Labelling | None:
+def by_names(tree: Tree, folders: Folders, is_asked_for: bool) -> Labelling:
     placed = {folder: tree.paths_in(folder) for folder, part in folders.parts.items() if part}
     found = classes_in_names((path for paths in placed.values() for path in paths), by_number=is_asked_for)
     training = [path for folder, paths in placed.items() if folders.parts[folder] == "train" for path in paths]
     if not is_asked_for:
         classes = believable_classes([found.get(path, "") for path in training])
         found = {path: label for path, label in found.items() if label in classes}
-    if not found:
-        return None
     return Labelling(NAMES, "the file names", list(found), list(found.values()))
 
 
-def by_columns(tables: Sequence[Annotation], read: Callable[[Annotation], Sequence[Labels]]) -> list[Labelling]:
+def by_columns(
+    tables: Sequence[Annotation], read: Callable[[Columns], list[Labels]] = Columns.possible_labels
+) -> list[Labelling]:
     """Tables count as one, such as one for each part, unless they label an image differently."""
     alike = defaultdict(list)
     for table in tables:
-        for labels in read(table):
+        for labels in read(table.columns):
             alike[labels.is_sure or labels.column].append((table, labels))
     found = []
     for columns in alike.values() if True not in alike else [alike[True]]:

@@ -15,7 +15,7 @@ _UNREAD_IMAGES = ("", ".dcm", ".nii", ".npy", ".dng", ".cr2", ".nef", ".arw", ".
 
 
 def leftovers(tree: Tree, tables: Sequence[Annotation], chosen: Labelling) -> Iterator[str]:
-    if chosen.columns or len(chosen.paths) != sum(map(len, tree.images.values())):
+    if chosen.columns or len(chosen.paths) != tree.image_count:
         known = set(chosen.paths)
         if left := Counter(posixpath.dirname(path) for path in tree.paths() if path not in known):
             lack = "have no row in a table" if chosen.columns else "have no class, or lie beside train, val and test"
@@ -42,10 +42,7 @@ def unread_tables(tree: Tree) -> list[str]:
 
 def _unused_columns(tables: Sequence[Annotation], chosen: Labelling) -> Iterator[str]:
     used = chosen.columns or [
-        column
-        for each in by_columns(tables, lambda table: table.columns.possible_labels())
-        if each.agrees_with(chosen)
-        for column in each.columns
+        column for each in by_columns(tables) if each.agrees_with(chosen) for column in each.columns
     ]
     labels = {table.name: each.column for table, each in used}
     if unused := {name for table in tables for name in table.columns.unused(labels.get(table.name, ""))}:

@@ -12,10 +12,11 @@ from typing import Literal, NamedTuple
 
 from archloom.inference.files import ImageFile, Packed
 
-Part = Literal["train", "validation", "test"]
+type Part = Literal["train", "validation", "test"]
 
 _FEWEST_OF_A_CLASS = 5
 
+PARTS: tuple[Part, ...] = ("train", "validation", "test")
 PART_NAMES: dict[str, Part] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),

@@ -23,7 +23,7 @@ _MOST_DOUBTFUL = 2000  # pairs whose similarity could be chance; among many smoo
 _MOST_FAILURES, _MOST_ROUNDS = 2, 8  # comparisons for one image
 _PAIRS_AT_ONCE, _ROWS_AT_ONCE = 192, 4096
 
-Thumbnails = Callable[[np.ndarray], np.ndarray]  # by row
+type Thumbnails = Callable[[np.ndarray], np.ndarray]  # by row
 
 
 def find_near_copies(fingerprints: np.ndarray, labels: np.ndarray, thumbnails: Thumbnails) -> np.ndarray:

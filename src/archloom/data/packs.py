@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
+import filelock
+
 from archloom.data.listing import Entry, Listing
 from archloom.errors import ArchloomError
 from archloom.storage import Document, cache_folder, digest
@@ -25,7 +27,7 @@ class Pack:
         return self._file.tell(), self._file.write(image)
 
 
-Fill = Callable[[Pack], Listing]  # whose root is then replaced by the pack
+type Fill = Callable[[Pack], Listing]  # whose root is then replaced by the pack
 
 
 class _Contents(Document):
@@ -37,8 +39,6 @@ class _Contents(Document):
 
 def packed(fill: Fill, name: str | None = None, version: str = "") -> Listing:
     """A pack with a name is filled again only when its version changes. One without is known by its content."""
-    import filelock  # it imports asyncio, which `predict` should not wait for
-
     folder = cache_folder("packs-1")
     if name is None:
         return _write(fill, folder, None)

@@ -12,7 +12,7 @@ from archloom.data.file_names import originals_in_names
 from archloom.data.folders import Folders, is_container
 from archloom.data.labellings import Labelling
 from archloom.data.layout import FOLDERS, IMAGE, NONE, SUBFOLDERS, Layout
-from archloom.data.listing import PART_NAMES, Part, part_named_in
+from archloom.data.listing import PART_NAMES, PARTS, Part, part_named_in
 from archloom.errors import ArchloomError, names
 from archloom.inference.files import Folder
 
@@ -44,7 +44,7 @@ class Placement:
         for table in tables:
             for path, part in zip(table.paths, table.parts(), strict=True):
                 if part and listed.setdefault(path, part) != part:
-                    listed[path] = min(listed[path], part, key=list(PART_NAMES.values()).index)
+                    listed[path] = min(listed[path], part, key=PARTS.index)
                     both.add(path)
         if both and setting != NONE:
             self.notes.append(f"{len(both):,} images are listed for several parts, and count for the earliest.")
@@ -94,11 +94,12 @@ class Placement:
         if is_asked_for and not found:
             raise ArchloomError(f"The images of {self._root} lie in no subfolders for --group.")
         if not (is_asked_for or self._look_like_groups(named)):
-            classes = "; if they are the classes, give --labels subfolders" * (self._chosen.setting == FOLDERS)
-            self.notes += [
-                f"Subfolders such as {names(found, 3)} are pooled. If each is a clip, a patient or the like, give "
-                f"--group subfolders{classes}."
-            ] * bool(found)
+            if found:
+                classes = "; if they are the classes, give --labels subfolders" * (self._chosen.setting == FOLDERS)
+                self.notes.append(
+                    f"Subfolders such as {names(found, 3)} are pooled. If each is a clip, a patient or the like, give "
+                    f"--group subfolders{classes}."
+                )
             return {}
         guess = "" if is_asked_for else ", which look like clips or patients,"
         self._note_groups(f"The images in each of the folders {names(found, 2)}{guess}", self._by_path(named))

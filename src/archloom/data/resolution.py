@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from archloom.data.annotations import Annotation, tables_in
+from archloom.data.columns import Columns
 from archloom.data.file_names import mask_pattern
 from archloom.data.folders import Folders, is_container
 from archloom.data.labellings import Labelling, by_columns, by_folders, by_names
@@ -70,14 +71,14 @@ class _Resolution:
         if setting in (FOLDERS, SUBFOLDERS):
             found = [by_folders(self._tree, self._folders, setting)]
         elif setting == NAMES:
-            found = list(filter(None, [by_names(self._tree, self._folders, is_asked_for=True)]))
+            found = [by_names(self._tree, self._folders, is_asked_for=True)]
         elif (file := setting.replace("\\", "/")) in self._unreadable:
             raise ArchloomError(self._unreadable[file])
         elif whole := [table for table in self._tables if table.name == file]:
-            found = by_columns(whole, lambda table: table.columns.possible_labels())
+            found = by_columns(whole)
         else:
             tables = [table for table in self._tables if file.rpartition(":")[0] in ("", table.name)]
-            found = by_columns(tables, lambda table: list(filter(None, [table.columns.asked_labels()])))
+            found = by_columns(tables, Columns.asked_labels)
         if len(found) > 1:
             raise self._ambiguity(found)
         if not (found and found[0].classes):
@@ -85,19 +86,19 @@ class _Resolution:
         return found[0]
 
     def _evident(self) -> Labelling:
-        columns = by_columns(self._tables, lambda table: table.columns.possible_labels())
+        columns = by_columns(self._tables)
         folders = by_folders(self._tree, self._folders)
-        are_shelves = all(map(is_container, folders.classes))
-        if len(folders.classes) > 1 and not are_shelves:
+        are_containers = all(map(is_container, folders.classes))
+        if len(folders.classes) > 1 and not are_containers:
             return self._with_class_folders(folders, columns)
         if len(columns) == 1 and columns[0].is_sure:
             return columns[0]
         if self._unreadable and not columns:
             raise ArchloomError(next(iter(self._unreadable.values())))
         named = by_names(self._tree, self._folders, is_asked_for=False)
-        if named and (not columns or any(each.agrees_with(named) for each in columns)):
+        if named.paths and (not columns or any(each.agrees_with(named) for each in columns)):
             return self._beyond_doubt(named)
-        if len(found := [*columns, *filter(None, [named])]) > 1:
+        if len(found := [*columns, named] if named.paths else columns) > 1:
             raise self._ambiguity(found)
         if found:
             return found[0]
@@ -106,7 +107,7 @@ class _Resolution:
             problem = f"{names(folders.classes)} look like parts of a collection, and no table of labels was found."
             cures = [*unread_tables(self._tree), "If they are classes, give --labels folders."]
             raise ArchloomError(f"In {self._tree.root}, {problem} {' '.join(cures)}")
-        if folders.classes and not are_shelves:  # enough to evaluate on
+        if folders.classes and not are_containers:  # enough to evaluate on
             return self._beyond_doubt(folders)
         advice = self._choices() if self._tables else " ".join([*unread_tables(self._tree), EXPECTED])
         raise ArchloomError(f"The images in {self._tree.root} have no labels. {advice}")

@@ -36,12 +36,9 @@ class Decoded:
 
     def fingerprints(self, rows: np.ndarray) -> np.ndarray:
         before = self.store.image_bytes + _THUMBNAIL.itemsize
-        shards = self.counts.items()
-        stored = np.concatenate(
-            [np.fromfile(path, FINGERPRINT, count, offset=count * before) for path, count in shards]
-        )
+        stored = [np.fromfile(path, FINGERPRINT, count, offset=count * before) for path, count in self.counts.items()]
         shard, position = self.store.places[rows].T
-        return stored[np.cumsum([0, *self.counts.values()])[shard] + position]
+        return np.concatenate(stored)[np.cumsum([0, *self.counts.values()])[shard] + position]
 
 
 @dataclass(frozen=True)

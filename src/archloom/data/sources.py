@@ -23,7 +23,8 @@ from archloom.errors import ArchloomError
 from archloom.inference.files import Packed, is_image_name, walk
 from archloom.storage import cache_folder, digest, stamp
 
-Data = str | os.PathLike[str] | Any  # a path, a name, a DataFrame, (images, labels), a Dataset, or those by part
+# A path, a name, a DataFrame, (images, labels), a Dataset, or a dictionary of those by part.
+type Data = str | os.PathLike[str] | Any
 
 _NAMED = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "fashion-mnist": "FashionMNIST"}
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -80,7 +81,7 @@ def _list_folder(folder: Path, layout: Layout) -> Listing:
         return resolve_tree(tree, layout)
     from archloom.data.parquet import image_columns, read_columns  # only Parquet waits for pyarrow
 
-    loose, packs, tables = sum(map(len, tree.images.values())), list[Path](), list[Path]()
+    loose, packs, tables = tree.image_count, list[Path](), list[Path]()
     for file in parquet:
         # Among many images, a damaged file is a stray one.
         with suppress(ArchloomError) if loose > 3 * len(parquet) else nullcontext():

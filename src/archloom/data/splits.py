@@ -10,11 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from archloom.data.kinship import Kinship, first_alike
-from archloom.data.listing import Part
+from archloom.data.listing import PARTS
 from archloom.storage import digest
 
-TRAIN, VALIDATION, TEST, LEFT_OUT = range(4)
-PARTS: tuple[Part, ...] = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST, LEFT_OUT = range(4)  # the first three are positions in PARTS
 
 # The share that is held out, and the number of images at which it first halves. It halves again with each doubling.
 _HELD_OUT = {TEST: (0.15, 2**17), VALIDATION: (0.10, 2**15)}

@@ -10,7 +10,7 @@ import numpy as np
 
 from archloom.errors import ArchloomError
 
-Shard = Path | np.ndarray  # images end to end
+type Shard = Path | np.ndarray  # images end to end
 
 _opened = weakref.WeakValueDictionary[str, "PixelStore"]()
 

@@ -45,6 +45,7 @@ class Tree:
                 self.empty.append(folder)
             if len(images) < len(kept):
                 self.others.extend("/".join((*folder, name)) for name in kept if not is_image_name(name))
+        self.image_count = sum(map(len, self.images.values()))
         if unused:
             raise ArchloomError(f"Nothing in {root} matches --ignore {unused.pop()}. Correct it, or leave it out.")
 

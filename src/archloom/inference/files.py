@@ -11,7 +11,7 @@ _SUFFIXES = frozenset(
     for name in "avif bmp gif heic heif jfif jp2 jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split()  # noqa: SIM905
 )
 
-Folder = tuple[str, ...]  # below a root
+type Folder = tuple[str, ...]  # below a root
 
 
 class Packed(NamedTuple):
@@ -31,7 +31,7 @@ class Packed(NamedTuple):
             return file.read(self.length)
 
 
-ImageFile = Path | Packed
+type ImageFile = Path | Packed
 
 
 def is_image_name(name: str) -> bool:

@@ -86,16 +86,12 @@ def _guessing(figures: Figures) -> list[str]:
         # A mean of recalls is not exact in floating point.
         ("chance", figures.beats_chance, figures.balanced_accuracy > figures.chance + 1e-9),
     )
-    behind = [rival for rival, beats, is_ahead in verdicts if not is_ahead]
-    unproven = [rival for rival, beats, is_ahead in verdicts if is_ahead and not beats]
-    return [
-        start + " or than ".join(rivals) + "."
-        for start, rivals in (
-            ("On these images the model is no better than ", behind),
-            ("The model's lead could be luck: it may be no better than ", unproven),
-        )
-        if rivals
-    ]
+    lines = []
+    if behind := [rival for rival, _, is_ahead in verdicts if not is_ahead]:
+        lines.append(f"On these images the model is no better than {' or than '.join(behind)}.")
+    if unproven := [rival for rival, beats, is_ahead in verdicts if is_ahead and not beats]:
+        lines.append(f"The model's lead could be luck: it may be no better than {' or than '.join(unproven)}.")
+    return lines
 
 
 def _weak_classes(figures: Figures) -> list[str]:

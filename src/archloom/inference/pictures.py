@@ -24,7 +24,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
-ImageSource = str | os.PathLike[str] | Packed | bytes | Image.Image | np.ndarray
+type ImageSource = str | os.PathLike[str] | Packed | bytes | Image.Image | np.ndarray
 
 
 class UnreadableImageError(ArchloomError):

@@ -21,7 +21,7 @@ from archloom.storage import explain
 
 _BATCH = 16
 
-Opening = Callable[[Any], Picture]
+type Opening = Callable[[Any], Picture]
 
 
 class _Metadata(BaseModel):
