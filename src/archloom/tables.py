@@ -23,7 +23,7 @@ class Row:
     unit: str = "line"
 
     def text(self, column: str | int) -> str:
-        """Empty if the table has no such column."""
+        """The cell in a column, or an empty text if the table has no such column."""
         position = column if isinstance(column, int) else (self.columns or {}).get(column, len(self.cells))
         return self.cells[position] if position < len(self.cells) else ""
 
@@ -39,7 +39,7 @@ class Row:
 
 
 def as_number(text: str) -> float | None:
-    """A comma is a decimal mark: nothing that archloom reads as a number runs to thousands."""
+    """The finite number in the text, or None. A comma is a decimal mark, as no number here runs to thousands."""
     try:
         value = float(text.replace(",", "."))
     except ValueError:
@@ -59,7 +59,7 @@ def read_rows(path: Path, ignoring: str = COMMENT) -> list[Row]:
 
 
 def parse_rows(path: Path, text: str, ignoring: str) -> list[Row]:
-    """Without empty rows. Cells are parted by tabs, semicolons, commas or else spaces.
+    """The rows that are not empty. Cells are separated by tabs, semicolons, commas or else spaces.
 
     `ignoring` is a pattern for text to leave out.
     """
@@ -108,7 +108,7 @@ def plain_spelling(name: str) -> str:
 
 
 def refuse_respellings(names: Mapping[str, Row]) -> None:
-    """Names that differ only in case, letter width, a full stop or .0 are more likely a slip than two things."""
+    """Refuses names that differ only in case, letter width, a full stop or .0, which is most likely a slip."""
     spellings: dict[str, str] = {}
     for name, row in names.items():
         first = spellings.setdefault(plain_spelling(name), name)
@@ -117,7 +117,7 @@ def refuse_respellings(names: Mapping[str, Row]) -> None:
 
 
 def as_text(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula. Signs and numbers are harmless."""
+    """The cell, behind an apostrophe if a spreadsheet would run it as a formula. Signs and numbers are harmless."""
     is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(r"[-+]+|[-+]\d+(\.\d+)?", cell)
     return f"'{cell}" if is_formula else cell
 

@@ -34,7 +34,7 @@ class Annotation:
 
     @property
     def names_a_part(self) -> bool:
-        """Whether its name says no more than the part, as test_list.txt does and test_duplicates.txt does not."""
+        """Whether the table's name says only which part it lists: test_list.txt does, test_duplicates.txt does not."""
         words = words_in(posixpath.splitext(posixpath.basename(self.name))[0])
         return all(part_named_in(word) or re.fullmatch(_LISTS, word) for word in words)
 
@@ -43,7 +43,7 @@ class Annotation:
 
 
 def tables_in(tree: Tree, layout: Layout, known: Mapping[str, Table]) -> tuple[list[Annotation], dict[str, str]]:
-    """The tables that are about the tree's images; and for those that cannot be read, the reason.
+    """The tables that are about the tree's images, and by path, why any other could not be read.
 
     `known` are tables that have been read already.
     """
@@ -70,7 +70,7 @@ def tables_in(tree: Tree, layout: Layout, known: Mapping[str, Table]) -> tuple[l
 
 
 def table_of_files(name: str, table: Table, root: Path, layout: Layout, tree: Callable[[], Tree] | None) -> Annotation:
-    """For a table that was given by itself. The files below `root` are listed only if its paths lead nowhere."""
+    """The annotation of a table that was itself given as the data. `tree` is called only if its paths lead nowhere."""
 
     def existing(cell: str) -> str | None:
         return path if os.path.isfile(root / (path := _as_on_disk(root, cell))) else None  # noqa: PTH113
@@ -108,7 +108,7 @@ def _path_column(table: Table, find: Callable[[str], str | None]) -> str | None:
 
 
 def _lists_classes(table: Table, column: str, tree: Tree) -> bool:
-    """A short table of numbers and names would otherwise pass for one about 0.jpg, 1.jpg and so on."""
+    """Whether this is a short table of class numbers and names, which could pass for one about 0.jpg, 1.jpg, …"""
     if not all(map(str.isdigit, table.columns[column])) or 2 * len(table) > tree.image_count:
         return False
     return len(table.columns) > 1 and any(
@@ -123,7 +123,7 @@ def _filled(table: Table, column: str) -> list[str]:
 
 
 def _located(table: Table, column: str, tree: Tree, name: str) -> list[str]:
-    """A cell that leads to no image stays as it is, and is reported with the unreadable ones."""
+    """The path of each row's image. A cell that leads to none stays as it is, and is later reported as unreadable."""
     cells, paths = _filled(table, column), []
     for at, cell in enumerate(cells):
         found = tree.named_by(cell, name, lambda: table.row(at).cells)  # noqa: B023
@@ -138,7 +138,7 @@ def _located(table: Table, column: str, tree: Tree, name: str) -> list[str]:
 
 
 def _as_on_disk(root: Path, cell: str) -> str:
-    """The table is read in composed form, but names that come from macOS are decomposed on disk."""
+    """A cell's path as the disk spells it. Tables are read in composed Unicode, but names from macOS are decomposed."""
     path, found = as_posix(cell), list[str]()
     if path.isascii():
         return path

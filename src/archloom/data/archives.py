@@ -26,7 +26,7 @@ type Members = Iterator[tuple[Name, bytes | Name]]  # the content, or the member
 
 
 def fill_from_archive(archive: Path, pack: Pack) -> Listing:
-    """Its images and tables, as entries without labels."""
+    """Copies the archive's images and tables into the pack, and lists them without labels."""
     spans: dict[Name, tuple[int, int]] = {}
     links: dict[Name, Name] = {}
     try:

@@ -31,7 +31,7 @@ _FORMS = (
 
 
 def list_frames(data: Any, layout: Layout) -> Listing | None:
-    """For DataFrames of paths, whose files need no pack. None for any other data."""
+    """The listing of DataFrames of paths, whose files need no pack. None for any other data."""
     parts = _by_part(data)
     if not all(_is_frame(each) and not (len(each) and _image_key(next(_examples(each)))) for _, _, each in parts):
         return None
@@ -94,7 +94,7 @@ def _by_part(data: Any) -> list[tuple[str, Part | None, Any]]:
 
 
 def _is_frame(examples: Any) -> bool:
-    """From pandas or Polars, neither of which archloom imports."""
+    """Whether it is a DataFrame of pandas or Polars, neither of which archloom imports."""
     return type(examples).__name__.endswith("DataFrame")
 
 
@@ -131,7 +131,7 @@ def _examples(examples: Any) -> Iterator[dict[Any, Any]]:
 
 
 def _image_key(example: Mapping[Any, Any]) -> Any:
-    """That of the value which is an image itself, and not a path."""
+    """The key of the value that is an image itself and not a path, or None."""
     keys = [
         key
         for key, value in example.items()

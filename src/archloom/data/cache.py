@@ -1,4 +1,4 @@
-"""Every image is decoded once. A later reading decodes only the files that are new or have changed."""
+"""The cache of decoded images. A later reading decodes only the files that are new or have changed."""
 
 import os
 import shutil
@@ -62,13 +62,13 @@ class Cache:
             self.typical = self._inspect(self._from_small_to_large(listing.entries))
 
     def seconds_an_image(self) -> float:
-        """That reading will take, going by how much of a sample has been decoded before."""
+        """The expected time to read one image, allowing for the share of a sample that is cached already."""
         with self._lock:
             missing = self._shards().lacks(self._keys(_spread(self._listing.entries, _SAMPLE))).mean()
         return _LISTING_SECONDS + missing * (self.typical.seconds_per_image + _STORING_SECONDS) / usable_cores()
 
     def decode(self, entries: Sequence[Entry]) -> tuple[Decoded, dict[int, str]]:
-        """The listing's entries or some of them; and by row, why any could not be read."""
+        """Decodes those of the entries that are not cached. Returns all their pixels, and by row, why any failed."""
         keys = self._keys(entries)
         with self._lock:
             shards = self._shards()
@@ -80,7 +80,7 @@ class Cache:
         return decoded, {int(row): failures[int(keys[row])] for row in missing if int(keys[row]) in failures}
 
     def use(self, rule: PixelRule) -> None:
-        """For all later decoding."""
+        """Makes this the rule for all later decoding, in later runs too."""
         self.typical = self.typical.replace(rule=rule)
         self.typical.write(self._folder / "typical.json")
 
@@ -142,7 +142,7 @@ class Cache:
         return typical
 
     def _side_for(self, sides: Sequence[int]) -> int:
-        """The longest. Among sides of many lengths it is rounded up, or any new file might call for a new cache."""
+        """The cache's side: the longest of these. If they vary, it is rounded up so that new files seldom change it."""
         if sides.count(longest := max(sides)) > len(sides) // 8:
             return longest
         return min(-(-longest // _SHAPE_STEP) * _SHAPE_STEP, self._largest_side)

@@ -33,7 +33,7 @@ _FLAGS: dict[str, tuple[Part, Part]] = {  # the part where it is false, and wher
 }
 _TRUTHS = {"0": False, "0.0": False, "false": False, "no": False, "1": True, "1.0": True, "true": True, "yes": True}
 _NO_LABELS = r"(\w+_)?(width|height|size|bytes|channels|format|licen[cs]e|author|source|url|date|time|fold|annotator)"
-_MOST_CLASSES_OF_NUMBERS = 20  # that are not whole
+_MOST_CLASSES_OF_NUMBERS = 20  # more different numbers, not all of them whole, are measurements
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Columns:
         return self._spelled_one_way(["" if cell.lower() in _NO_GROUP else cell for cell in self._free[self.group]])
 
     def unused(self, label: str) -> list[str]:
-        """Those in which some images share a value, so that they might be groups or a split."""
+        """The columns without a role in which some images share a value, so that they might be groups or a split."""
         left = set(self._free) - {self.split, self.group, *label.split(",")}
         return [name for name in left if len(set(self._free[name])) < len(self.table)]
 
@@ -136,7 +136,7 @@ class Columns:
         return [known[cell.lower()] for cell in cells]
 
     def _is_the_label(self, name: str) -> bool:
-        """As when each person is a class."""
+        """Whether the column divides the images as a label column does, as when each person is a class."""
         labels = [cells for other, cells in self._free.items() if is_label_name(other)]
         return any(agree(self._free[name], cells) for cells in labels)
 
@@ -145,7 +145,7 @@ class Columns:
 
     @cached_property
     def _one_hot_columns(self) -> list[str]:
-        """All those of 0 and 1, if nearly every row has a single 1 among them."""
+        """The columns of 0 and 1, if nearly every row has a single 1 among them."""
         binary = [name for name, cells in self._free.items() if all(cell.lower() in _TRUTHS for cell in set(cells))]
         binary = [name for name in binary if name not in _FLAGS]
         return binary if len(binary) > 1 and self._ones(binary).count(1) > 0.95 * len(self.table) else []
@@ -182,7 +182,7 @@ def agree(one: Sequence[str], other: Sequence[str]) -> bool:
 
 
 def _several_in_one(labels: Collection[str]) -> str | None:
-    """A label that is made of others, or of pieces that come in changing company."""
+    """A label that looks like several: it is made of other labels, or of listed pieces that recur in others."""
     listed = {label: set(re.split(r"\s*[|;,+]\s*", label.strip("[] "))) for label in labels}
     uses = Counter(piece for pieces in listed.values() for piece in pieces)
     for label in sorted(labels):

@@ -55,10 +55,10 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Reading:
-    """The work ahead, once the files are listed."""
+    """The work of decoding the listed files, from which a caller decides how many there is time for."""
 
     images: int
-    fewest: int  # that are worth training on
+    fewest: int  # the fewest images that are worth training on
     seconds_an_image: Callable[[], float]
 
 
@@ -74,9 +74,10 @@ def read_dataset(
     layout: Layout = Layout(),
     rule: PixelRule | None = None,
 ) -> Dataset:
-    """`earlier` is the split of a run whose weights are used again. Its images keep their sides.
+    """Lists, decodes and splits the data.
 
-    `rule` is that of a finished model, if the images are for it.
+    `earlier` is the split of a run whose weights are used again; its images keep their parts. `rule` is that of a
+    finished model, if the images are read for it.
     """
     source = describe_source(data)
     listing, layout = list_as_before(data, layout, earlier, downloading)

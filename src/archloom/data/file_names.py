@@ -15,7 +15,7 @@ _FEWEST_OF_A_CLASS = 3
 
 
 def classes_in_names(paths: Iterable[str], by_number: bool) -> dict[str, str]:
-    """By path: the words that not all names share, as in cat.12.jpg. Without any, the first number if `by_number`."""
+    """Each path's class: the words that not all names share, as in cat.12.jpg, or with `by_number` the first number."""
     stems = {path: path.rpartition("/")[2].rpartition(".")[0] for path in paths}
     worded = {path: words for path, stem in stems.items() if (words := _words(stem))}
     shared = set.intersection(*map(set, worded.values())) if worded else set()
@@ -26,13 +26,13 @@ def classes_in_names(paths: Iterable[str], by_number: bool) -> dict[str, str]:
 
 
 def believable_classes(labels: Sequence[str]) -> set[str]:
-    """Those with several images, if there are several such and they cover nearly all. The rest are stray files."""
+    """The labels with several images, if there are two or more and they cover nearly all. The rest are stray files."""
     counts = {label: count for label, count in Counter(labels).items() if label and count >= _FEWEST_OF_A_CLASS}
     return set(counts) if len(counts) > 1 and sum(counts.values()) >= 0.9 * len(labels) else set()
 
 
 def originals_in_names(paths: Iterable[str]) -> dict[str, str]:
-    """By path, for augmented copies that carry their original's name and a hash, as in cat_jpg.rf.3f2a….jpg."""
+    """By path, the original of each augmented copy that is named after it, as cat_jpg.rf.3f2a….jpg is."""
     matches = (re.search(r"([^/]+)\.rf\.[0-9a-f]{32}\.", path) for path in paths if ".rf." in path)
     return {each.string: each[1] for each in matches if each}
 

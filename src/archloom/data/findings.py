@@ -19,7 +19,7 @@ _SMALL_SHARE = 0.05
 
 
 def near_copy_examples(kin: Kinship, most: int) -> list[tuple[int, int]]:
-    """Pairs from different scenes, spread over the data."""
+    """A few pairs of near-copies to show, each from another scene, spread over the data."""
     pairs = kin.near_pairs[np.unique(kin.scenes[kin.near_pairs[:, 0]], return_index=True)[1]]
     return [(one, other) for one, other in pairs[:: max(1, len(pairs) // most)][:most].tolist()]
 
@@ -63,7 +63,7 @@ def about_classes(classes: Sequence[str], labels: np.ndarray, sides: Sides) -> I
 def about_pixels(
     entries: Sequence[Entry], records: np.ndarray, rule: PixelRule, cached: int, most: int
 ) -> Iterator[str]:
-    """`cached` is the longest side in the cache, and `most` the longest that it could have."""
+    """Notes on scaling and lost detail. `cached` is the longest side in the cache, and `most` the longest allowed."""
 
     def some(marked: np.ndarray) -> str:
         return f"{marked.sum():,} images, such as {printable(entries[int(marked.argmax())].path)},"

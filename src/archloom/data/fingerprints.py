@@ -45,7 +45,10 @@ def blurring(sigma: float, side: int = SIDE) -> np.ndarray:
 
 
 def along_both_axes(matrix: np.ndarray, images: np.ndarray) -> np.ndarray:
-    """A small product for each image. One large one would start threads, which fight with those that decode."""
+    """Each image with the matrix applied to its rows and its columns.
+
+    It takes a small product for each image, as one large one would start threads that compete with the decoders.
+    """
     return matrix @ (images @ np.ascontiguousarray(matrix.T))
 
 
@@ -91,7 +94,7 @@ def similarity(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def chance_similarity(patterns: np.ndarray) -> np.ndarray:
-    """What unrelated patterns seldom exceed. It is more for a smooth image, whose pattern has few values that count."""
+    """For each pattern, the similarity that unrelated ones seldom exceed. It is higher for a smooth image."""
     squares = np.square(patterns, dtype=np.float32)
     values = squares.sum(1) ** 2 / (np.einsum("ij,ij->i", squares, squares) + 1)
     return np.minimum(3.6 / np.sqrt(values + 1e-3), 0.8)

@@ -19,7 +19,7 @@ def is_container(name: str) -> bool:
 
 class Folders:
     def __init__(self, folders: Iterable[Folder], are_classes: bool = False) -> None:
-        """Of the folders that hold images. A folder that only wraps the others is looked through.
+        """`folders` are those that hold images. A folder that only wraps all the others is skipped.
 
         With `are_classes`, a lone `train` beside other folders is a class.
         """
@@ -38,7 +38,7 @@ class Folders:
         self._place()
 
     def _parts_at_the_top(self) -> dict[str, Part]:
-        """`train` and `test` can also be the names of classes; as parts they hold folders, or stand alone."""
+        """The top folders that are parts. `train` and `test` are classes, unless they hold folders or stand alone."""
         named = {name: part for name in self._tops if (part := part_named_in(name))}
         if len(set(named.values())) < 2:  # one alone must be plain, or a train_station would be a part
             named = {name: part for name, part in named.items() if name.lower() in PART_NAMES}
@@ -64,7 +64,7 @@ class Folders:
                 self.parts[folder], self.below[folder] = "train", inner
 
     def names_at(self, level: int) -> dict[Folder, str]:
-        """For the folders that are so deep and lie in a part. Level 0 is that of the classes."""
+        """By folder, its name at this level, where 0 is that of the classes. Folders beside the parts are left out."""
         return {
             folder: class_name(below[level])
             for folder, below in self.below.items()

@@ -22,7 +22,10 @@ from archloom.records.data import Split
 def list_as_before(
     data: Data, layout: Layout, earlier: Split | None, downloading: OffTheClock = nullcontext
 ) -> tuple[Listing, Layout]:
-    """With the earlier run's settings wherever none is given now. Of those, only groups carry over to other data."""
+    """The listing and its layout, in which the earlier run's settings stand in for those that are not given now.
+
+    If the data is not the earlier run's, only its groups carry over.
+    """
     settings = {name: value for name, value in (earlier.layout if earlier else {}).items() if not getattr(layout, name)}
     if earlier and (earlier.source is None or earlier.source != location(data)):  # data in memory may be any
         settings = {name: value for name, value in settings.items() if name == "group" and value not in (NONE, IMAGE)}
@@ -60,7 +63,7 @@ def record_split(kin: Kinship, sides: Sides, fingerprints: np.ndarray, earlier: 
 
 
 def history_of(split: Split, records: np.ndarray, fingerprints: np.ndarray, layout: Layout) -> History:
-    """An image is known by its file's bytes, or as a close copy of one that was seen."""
+    """What the run of `split` did with each image, which is recognised by its file's bytes or as a close copy."""
     digests = records["file_digest"].astype(str).tolist()
 
     def among(known: set[str]) -> np.ndarray:

@@ -29,7 +29,7 @@ class ImageSet:
         return max(self.store.shape)
 
     def hold_out(self, share: float, most: int) -> tuple[ImageSet, ImageSet]:
-        """A sample that depends on the images alone, and the rest."""
+        """A held-out sample and the rest. The sample depends on the images alone, and on no seed."""
         if len(self) < 4:
             raise ArchloomError(f"This method cannot both train and score on {len(self)} training images. Add images.")
         held = self.sample(min(max(2, int(share * len(self))), most), seed=0)
@@ -41,7 +41,7 @@ class ImageSet:
         return replace(kept, labels=np.searchsorted(np.sort(classes), kept.labels), classes=len(classes))
 
     def evened(self) -> ImageSet:
-        """With the images of a class repeated by the root of how much rarer it is than the average class."""
+        """The set with rare classes oversampled, each by the square root of how much rarer it is than the average."""
         counts = np.bincount(self.labels, minlength=self.classes).clip(1)
         repeats = np.sqrt(counts.mean() / counts).round().clip(1).astype(int)
         return self[np.repeat(np.arange(len(self)), repeats[self.labels])]

@@ -1,4 +1,4 @@
-"""What is recorded about each image while it is decoded."""
+"""What is recorded about each image while it is decoded, and the black and white levels that follow from it."""
 
 import math
 from enum import IntEnum
@@ -66,7 +66,7 @@ def with_levels(rule: PixelRule, records: np.ndarray) -> PixelRule:
 
 
 def _value_range(values: np.ndarray) -> tuple[float, float]:
-    """The lowest and the highest value that a whole patch of 2×2 pixels reaches, as no hot or dead pixel or line does.
+    """An image's lowest and highest value over whole patches of 2×2 pixels, which ignores hot and dead pixels.
 
     The very lowest and highest values are left out, as they may mark missing data.
     """
@@ -89,7 +89,7 @@ def _over_patches(combine: np.ufunc, values: np.ndarray) -> np.ndarray:
 
 
 def _choose_levels(lows: np.ndarray, highs: np.ndarray, floats: bool) -> tuple[float, float]:
-    """From the ranges of the training images. The levels are round, so that a few more images rarely change them."""
+    """Black and white for images with these ranges. They are rounded, so that a few more images rarely change them."""
     odd = max(int(_ODD_IMAGES * len(lows)), int(len(lows) >= 10))  # such as a frame that the sensor spoiled
     low, high = float(np.sort(lows)[odd]), float(np.sort(highs)[-1 - odd])
     top = 1 if floats and high <= 1 else max(255, 2 ** math.ceil(high).bit_length() - 1)

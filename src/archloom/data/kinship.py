@@ -28,7 +28,7 @@ class Kinship:
 
     @cached_property
     def families(self) -> np.ndarray:
-        """The same through groups too."""
+        """For each image, the first that it is linked to through copies, near-copies and groups."""
         firsts: dict[str, int] = {}
         pairs = [(at, firsts.setdefault(entry.group, at)) for at, entry in enumerate(self.entries) if entry.group]
         return self._linked(self.scenes, np.array(pairs, int).reshape(-1, 2))
@@ -46,12 +46,13 @@ class Kinship:
 
 
 def first_alike(values: np.ndarray) -> np.ndarray:
+    """For each value, the index of the first that equals it."""
     _, firsts, kinds = np.unique(values, return_index=True, return_inverse=True)
     return firsts[kinds]
 
 
 def near_pairs(records: np.ndarray, fingerprints: np.ndarray, labels: np.ndarray, thumbnails: Thumbnails) -> np.ndarray:
-    """The search sees one of each set of exact copies, in an order that no file's name has a say in."""
+    """Pairs of near-copies, as indices. Exact copies are searched once, in an order that ignores the files' names."""
     order = np.lexsort((labels, records["pixel_digest"]))
     digests = records["pixel_digest"][order]
     distinct = order[np.r_[True, digests[1:] != digests[:-1]]]

@@ -33,11 +33,11 @@ class Labelling:
 
     @property
     def is_all_different(self) -> bool:
-        """As checksums and captions are."""
+        """Whether most images have a label of their own, as with checksums and captions."""
         return 2 * len(self.classes) > len(self.paths)
 
     def extended_by(self, other: Labelling) -> Labelling:
-        """With the images that only the other labels, such as a test folder without classes. The two must agree."""
+        """This labelling plus the images that only `other` labels, such as a flat test folder. The two must agree."""
         own, rows = dict(zip(self.paths, self.labels, strict=True)), list(zip(other.paths, other.labels, strict=True))
         called = {name: name for name in self.classes} | {
             label: own[path] for path, label in rows if path in own and label
@@ -64,6 +64,7 @@ def by_folders(tree: Tree, folders: Folders, setting: str = FOLDERS) -> Labellin
 
 
 def by_names(tree: Tree, folders: Folders, is_asked_for: bool) -> Labelling:
+    """The labelling by file names, empty if they hold no classes. Unless asked for, they must be believable."""
     placed = {folder: tree.paths_in(folder) for folder, part in folders.parts.items() if part}
     found = classes_in_names((path for paths in placed.values() for path in paths), by_number=is_asked_for)
     training = [path for folder, paths in placed.items() if folders.parts[folder] == "train" for path in paths]
@@ -76,7 +77,7 @@ def by_names(tree: Tree, folders: Folders, is_asked_for: bool) -> Labelling:
 def by_columns(
     tables: Sequence[Annotation], read: Callable[[Columns], list[Labels]] = Columns.possible_labels
 ) -> list[Labelling]:
-    """Tables count as one, such as one for each part, unless they label an image differently."""
+    """The labellings that `read` finds in the tables. Tables are joined, unless they label an image differently."""
     alike = defaultdict(list)
     for table in tables:
         for labels in read(table.columns):

@@ -19,15 +19,15 @@ _REFINEMENTS = 3
 class Agreement(NamedTuple):
     """One value for each pair of thumbnails."""
 
-    fine: np.ndarray  # correlation with every frequency given an equal say, which shared outlines cannot raise far
+    fine: np.ndarray  # correlation of the whitened spectra, which shared outlines cannot raise far
     bold: np.ndarray  # correlation of the local detail
     shading: np.ndarray  # the typical difference in brightness that no change of exposure explains, in grey levels
-    contrast: np.ndarray  # the standard deviation that this stands beside
+    contrast: np.ndarray  # the flatter thumbnail's standard deviation, to compare `shading` with
     motion: np.ndarray  # how far one had to be moved, in a thumbnail's pixels
 
 
 def are_near_copies(first: np.ndarray, second: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-    """For pairs of thumbnails, each judged as an image of its kind."""
+    """Whether each pair of thumbnails shows one picture, by the thresholds for its `Kind`."""
     first, second = (along_both_axes(_SOFTENING, each.astype(np.float32)) for each in (first, second))
     found = _are_alike_as_they_lie(first, second)
     if len(open_ := np.flatnonzero(~found & (kinds != Kind.DIAGRAM))):  # moved or re-lit, a circle is another circle
@@ -40,7 +40,10 @@ def are_near_copies(first: np.ndarray, second: np.ndarray, kinds: np.ndarray) ->
 
 
 def _is_enough(each: Agreement, kinds: np.ndarray) -> np.ndarray:
-    """The thresholds lie between altered copies and the closest pairs of distinct images; see docs/benchmarks.md."""
+    """Whether each pair agrees well enough for its kind.
+
+    The thresholds lie between altered copies and the closest pairs of distinct images; see docs/benchmarks.md.
+    """
     has_moved = each.motion > 0.5
     # Something may have moved within a scene. Before a fixed camera that could be the very thing to classify.
     is_sharp_scene = (each.fine > np.where(has_moved, 0.65, 0.8)) & (each.bold > 0.75)
@@ -53,7 +56,7 @@ def _is_enough(each: Agreement, kinds: np.ndarray) -> np.ndarray:
 
 
 def _are_alike_as_they_lie(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """As after saving again, resizing or flipping. An image without contrast is like no other."""
+    """Whether each pair matches without alignment, as after re-saving, resizing or flipping. Blank images never do."""
     gaps = [first - each for each in (second, second[:, :, ::-1], second[:, ::-1], second[:, ::-1, ::-1])]
     squares = np.min([np.einsum("ijk,ijk->i", gap, gap) for gap in gaps], 0) / SIDE**2
     return np.sqrt(squares) < np.minimum(0.04 * first.std((1, 2)), 2)
@@ -68,7 +71,7 @@ def _whitened(details: np.ndarray, floor: float) -> np.ndarray:
 
 
 def _best_overlay(details: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """By phase correlation over the four flips: its peak, the second thumbnails flipped, and their shifts."""
+    """The best of the four flips by phase correlation: its peak, the second thumbnails flipped, and their shifts."""
     own, other = _whitened(details, 0.7).conj(), _whitened(detail(second, noise=2), 0.7)
     flips = np.stack([other, other[:, ::-1].conj(), other[:, ::-1], other.conj()], 1)
     down = _DOWN_SHIFTS @ (flips * own[:, None])
@@ -104,7 +107,7 @@ def _refined(details: np.ndarray, other: np.ndarray, shift: np.ndarray) -> np.nd
 
 
 def _unexplained(first: np.ndarray, second: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    """What is left of `first` after the best tone curve on `second`. Parts that differ widely have little say."""
+    """The residual of `first` after a robust fit of a cubic tone curve on `second`."""
     tone = (second - second.mean(1, keepdims=True)) / (second.std(1, keepdims=True) + 1e-3)
     powers, weights = np.stack([np.ones_like(tone), tone, tone * tone, tone * tone * tone], 1), inside
     for _ in range(3):

@@ -37,7 +37,7 @@ class Listing:
     root: Path  # a folder, or a pack
     entries: list[Entry]
     notes: list[str] = field(default_factory=list)
-    labels_from: str = ""  # such as "the class folders"
+    labels_from: str = ""  # such as "the names of the folders"
 
     def file(self, entry: Entry) -> ImageFile:
         return self.root / entry.path if entry.span is None else Packed(entry.path, self.root, *entry.span)
@@ -48,7 +48,7 @@ class Listing:
 
 
 def thinned(entries: Sequence[Entry], most: int) -> list[Entry]:
-    """About so many, with the parts and classes in proportion, but sparing rare classes. More hold the fewer."""
+    """About `most` entries, with parts and classes in proportion but rare classes spared. Samples are nested."""
     alike = defaultdict(list)
     for at, entry in enumerate(entries):
         alike[entry.part, entry.label].append(at)
@@ -60,7 +60,7 @@ def thinned(entries: Sequence[Entry], most: int) -> list[Entry]:
 
 
 def part_named_in(text: str) -> Part | None:
-    """By the last word that names one, as in seg_train, trainLabels or data/test-00000.parquet."""
+    """The part that the text names last, as in seg_train, trainLabels or data/test-00000.parquet."""
     words = [re.sub("(data)?(set|images)?$", "", word) for word in words_in(text)]
     return next((PART_NAMES[word] for word in reversed(words) if word in PART_NAMES), None)
 
@@ -75,5 +75,5 @@ def class_name(label: object) -> str:
 
 
 def printable(name: str) -> str:
-    """A file name may hold bytes that are not text, which JSON cannot store."""
+    """The name with bytes that are not text escaped, as JSON cannot store them."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

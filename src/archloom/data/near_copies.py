@@ -23,7 +23,7 @@ _MOST_DOUBTFUL = 2000  # pairs whose similarity could be chance; among many smoo
 _MOST_FAILURES, _MOST_ROUNDS = 2, 8  # comparisons for one image
 _PAIRS_AT_ONCE, _ROWS_AT_ONCE = 192, 4096
 
-type Thumbnails = Callable[[np.ndarray], np.ndarray]  # by row
+type Thumbnails = Callable[[np.ndarray], np.ndarray]  # from rows to their thumbnails
 
 
 def find_near_copies(fingerprints: np.ndarray, labels: np.ndarray, thumbnails: Thumbnails) -> np.ndarray:
@@ -60,12 +60,12 @@ def _compare(pairs: np.ndarray, kinds: np.ndarray, thumbnails: Thumbnails) -> np
 
 
 def signs_of(fingerprints: np.ndarray) -> np.ndarray:
-    """Sixteen bytes for each image but the diagrams. They identify its close copies, and cannot be looked at."""
+    """The signs of each pattern in 16 bytes, except for diagrams. They identify close copies, but show no picture."""
     return np.packbits(fingerprints["pattern"][fingerprints["kind"] != Kind.DIAGRAM] > 0, 1)
 
 
 def has_known_signs(fingerprints: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Which images are close copies of ones that are no longer at hand."""
+    """Which images are close copies of earlier ones, of which only the signs are `known`."""
     bits = np.concatenate([fingerprints["pattern"] > 0, np.unpackbits(known.reshape(-1, -(-LENGTH // 8)), 1, LENGTH)])
     pairs = _neighbours(2 * bits.astype(np.int8) - 1)
     pairs = pairs[(bits[pairs[:, 0]] != bits[pairs[:, 1]]).sum(1) <= _MOST_SIGNS_OF_A_COPY]
@@ -75,7 +75,7 @@ def has_known_signs(fingerprints: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 
 def connected(count: int, pairs: np.ndarray) -> np.ndarray:
-    """For each of so many things, the lowest that the pairs connect it to. SciPy is not in the small install."""
+    """Connected components: for each node, the lowest that the pairs link it to. The small install lacks SciPy."""
     lowest = np.arange(count)
     while len(pairs := pairs[lowest[pairs[:, 0]] != lowest[pairs[:, 1]]]):
         np.minimum.at(lowest, lowest[pairs].max(1), lowest[pairs].min(1))
@@ -103,7 +103,7 @@ def _candidates(fingerprints: np.ndarray, labels: np.ndarray) -> tuple[np.ndarra
 
 
 def _neighbours(patterns: np.ndarray) -> np.ndarray:
-    """From each sorting, each row with the one of its next few whose signs differ least."""
+    """Candidate pairs: in each sorting, every row with that one of the next few whose signs differ least."""
     count = len(patterns)
     planes = np.random.default_rng(0).standard_normal((LENGTH, _SORTINGS * _PLANES), np.float32)
     sides = [np.packbits(some.astype(np.float32) @ planes > 0, 1) for some in _in_chunks(patterns, _ROWS_AT_ONCE)]

@@ -22,12 +22,12 @@ class Pack:
         self._file, self.content = file, hashlib.sha256()
 
     def add(self, image: bytes) -> tuple[int, int]:
-        """Returns the image's span."""
+        """Appends the image, and returns its start and length."""
         self.content.update(image)
         return self._file.tell(), self._file.write(image)
 
 
-type Fill = Callable[[Pack], Listing]  # whose root is then replaced by the pack
+type Fill = Callable[[Pack], Listing]  # writes images into a pack and lists them; the pack becomes the root
 
 
 class _Contents(Document):
@@ -38,7 +38,10 @@ class _Contents(Document):
 
 
 def packed(fill: Fill, name: str | None = None, version: str = "") -> Listing:
-    """A pack with a name is filled again only when its version changes. One without is known by its content."""
+    """The listing of the pack that `fill` writes.
+
+    A pack with a name is filled again only when its version changes. One without is named after its content.
+    """
     folder = cache_folder("packs-1")
     if name is None:
         return _write(fill, folder, None)

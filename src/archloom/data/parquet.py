@@ -29,7 +29,7 @@ def image_columns(file: Path) -> list[str]:
 
 
 def read_columns(file: Path) -> Table:
-    """All but the images. Numbers that stand for classes become the names that the file's metadata has for them."""
+    """The table of all columns but the images. Class numbers become the names in the file's metadata."""
     with _opened(file) as opened:
         schema = opened.schema_arrow
         columns = opened.read([each.name for each in schema if not _holds_images(each.type)]).to_pydict()
@@ -42,7 +42,7 @@ def read_columns(file: Path) -> Table:
 
 
 def fill_from_parquet(root: Path, files: Sequence[Path], layout: Layout, pack: Pack) -> Listing:
-    """The labels are resolved first, so that a doubt about them costs no wait for the images."""
+    """Copies the images into the pack and lists them. Labels are resolved first, so that a refusal comes at once."""
     paths = {file: printable(file.relative_to(root).as_posix()) for file in files}
     if len(sets := {_set_of(path): path for path in paths.values()}) > 1:
         raise ArchloomError(
@@ -69,7 +69,7 @@ def fill_from_parquet(root: Path, files: Sequence[Path], layout: Layout, pack: P
 
 
 def _set_of(path: str) -> tuple[str, ...]:
-    """What is left of a path without its part and its shard, as mnist is of mnist/train-00001-of-00002.parquet."""
+    """The data set that a path names, without its part and shard: mnist for mnist/train-00001-of-00002.parquet."""
     folder, name = posixpath.split(path.lower())
     words = re.findall(r"[^\W_]+", name)
     before = next((at for at, word in enumerate(words) if part_named_in(word)), 0)
@@ -97,7 +97,7 @@ def _holds_images(kind: Any) -> bool:
 
 
 def _content(cell: Any, folder: Path) -> bytes:
-    """Empty where the image is missing, so that it is reported with the other unreadable ones."""
+    """A cell's image file. It is empty if the image is missing, and so reported with the other unreadable ones."""
     if not isinstance(cell, dict):
         return cell or b""
     beside = folder / (cell.get("path") or "")

@@ -34,7 +34,7 @@ class Placement:
         return {paths[at]: value for folder, value in by_folder.items() for at in self._members.get(folder, ())}
 
     def parts(self) -> dict[str, Part]:
-        """By path, for those that are not for training. A table's word goes before a folder's."""
+        """By path, the parts that tables and folders give; any other image is for training. Tables overrule folders."""
         setting, tables = self._layout.split, self._tables
         if setting not in (None, NONE) and not any(table.columns.split for table in tables):
             raise ArchloomError(f"No table of {self._root} has the column {setting} for --split.")
@@ -66,7 +66,7 @@ class Placement:
         return self._by_path({folder: part for folder, part in folders.parts.items() if part and part != "train"})
 
     def groups(self) -> dict[str, str]:
-        """By path, for those that have one."""
+        """By path, the group of each image that has one: from a column, a subfolder or the name of its original."""
         setting, groups = self._layout.group, dict[str, str]()
         for table in self._tables:
             groups |= dict(zip(table.paths, table.columns.groups() or (), strict=False))

@@ -1,4 +1,4 @@
-"""Keeping images on the device that trains, already reduced, for as many as there is room."""
+"""A cache of images on the training device, already reduced in size, for as many as there is room."""
 
 import weakref
 
@@ -15,13 +15,13 @@ _HOST_BYTES, _SHARE_OF_A_GPU = 512 << 20, 0.3
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """A copy from pinned memory does not make the host wait for the GPU."""
+    """The values on the device. They go through pinned memory, so that the host does not wait for a GPU."""
     tensor = torch.as_tensor(values)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 class _Shelf:
-    """Images of one shape, in the order in which they were first wanted."""
+    """The cached images of one shape on one device, in the order in which they were first wanted."""
 
     def __init__(self, rows: int, shape: tuple[int, int], device: torch.device) -> None:
         self.slots, self.used = np.full(rows, -1, np.int32), 0
@@ -41,7 +41,7 @@ _shelves = weakref.WeakKeyDictionary[PixelStore, dict[tuple[tuple[int, int], tor
 
 
 def sampling_source(store: PixelStore, rows: np.ndarray, size: int, device: torch.device = CPU) -> Tensor:
-    """Bytes from which plain bilinear sampling gives the resize rule's images of `size`.
+    """The rows' pixels on the device, such that plain bilinear sampling to `size` gives what `resize` does.
 
     Enlarging is such sampling already. Reducing needs antialiasing, so it is done here.
     """
@@ -73,7 +73,7 @@ def _room(device: torch.device) -> int:
 
 
 def _reduced(pixels: Tensor, shape: tuple[int, int]) -> Tensor:
-    """Within one level of Pillow's result, and several times as fast."""
+    """The pixels resized with antialiasing: within one grey level of Pillow's result, and several times as fast."""
     if pixels.shape[1:3] == shape:
         return pixels
     images = pixels.permute(0, 3, 1, 2)

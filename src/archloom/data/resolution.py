@@ -86,6 +86,7 @@ class _Resolution:
         return found[0]
 
     def _evident(self) -> Labelling:
+        """The labelling to take when --labels is not given. Refuses if the files allow several or none."""
         columns = by_columns(self._tables)
         folders = by_folders(self._tree, self._folders)
         are_containers = all(map(is_container, folders.classes))
@@ -124,6 +125,7 @@ class _Resolution:
         return self._beyond_doubt(folders)
 
     def _beyond_doubt(self, found: Labelling) -> Labelling:
+        """The labelling itself, unless it seems to include masks or the folders may not be classes."""
         self._refuse_masks(found.setting)
         if found.setting == FOLDERS and (doubt := self._folders.doubt()):
             raise ArchloomError(f"In {self._tree.root}, {doubt}. To read the folders as they are: --labels folders.")
@@ -146,7 +148,7 @@ class _Resolution:
         return f"--labels takes folders, subfolders, names, a table or a column{tables * bool(columns)}."
 
     def _of_rows(self, entries: list[Entry], chosen: Labelling) -> list[Entry]:
-        """A repeated row counts once."""
+        """The entries without repeated rows and hidden test labels. Refuses if many images have several labels."""
         hidden = {entry.label for entry in entries if entry.part == "test"} == {"-1"}
         entries = list(dict.fromkeys(entry for entry in entries if not (hidden and entry.part == "test")))
         uses = Counter(entry.path for entry in entries)

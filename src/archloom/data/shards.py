@@ -24,7 +24,7 @@ _THUMBNAIL = np.dtype((np.uint8, (SIDE, SIDE)))
 
 @dataclass(frozen=True)
 class Decoded:
-    """One row for each file that was asked for."""
+    """The pixels and records of the files that were asked for, one row for each."""
 
     store: PixelStore
     records: np.ndarray
@@ -43,7 +43,7 @@ class Decoded:
 
 @dataclass(frozen=True)
 class Shards:
-    """Those in a folder that have one shape and rule."""
+    """The shards in a folder that have one shape and rule."""
 
     folder: Path
     shape: tuple[int, int]
@@ -55,7 +55,7 @@ class Shards:
 
     @cached_property
     def _lenient_rule(self) -> PixelRule:
-        """It refuses no deep image: their records are what levels are chosen from."""
+        """The rule, changed to refuse no image of over 8 bits, as the levels are chosen from their records."""
         return self.rule.replace(levels_for=self.rule.levels_for or "integers")
 
     def _name(self, count: int) -> str:
@@ -65,7 +65,7 @@ class Shards:
         return _locate(keys, self._records())[0][:, 0] < 0
 
     def open(self, keys: np.ndarray) -> Decoded:
-        """No shard is dropped for as long as the store lives."""
+        """The images with these keys. No shard is deleted for as long as their store lives."""
         stored = self._records()
         places, records = _locate(keys, stored)
         identity = digest(records["file_digest"].tobytes() + self._name(len(keys)).encode())
@@ -76,7 +76,7 @@ class Shards:
         return Decoded(store, records, {path: len(each) for path, each in stored.items()})
 
     def drop_stale(self, keys: np.ndarray) -> None:
-        """Shards of which less than half is still wanted, and whatever else holds pixels."""
+        """Deletes shards of which less than half is still wanted, and stray drafts, unless a run is reading any."""
         for reader in self.folder.glob("*.reader"):
             try:
                 _release(filelock.FileLock(reader).acquire(blocking=False).lock)
@@ -90,7 +90,7 @@ class Shards:
                 path.unlink(missing_ok=True)
 
     def _records(self) -> dict[Path, np.ndarray]:
-        """Of every shard that is whole."""
+        """By path, the records of every shard that is whole."""
         found = {}
         for path in sorted(self.folder.glob("*.shard")):
             count, rest = divmod(size := path.stat().st_size, self.bytes_an_image)

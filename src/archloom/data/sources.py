@@ -39,7 +39,7 @@ def describe_source(data: Data) -> str:
 
 
 def location(data: Data) -> str | None:
-    """What finds the data again from any folder."""
+    """The data's absolute path or its name, which finds it from any folder. None for data in memory."""
     return printable(str(Path(data).resolve() if Path(data).exists() else data)) if is_on_disk(data) else None
 
 

@@ -24,7 +24,7 @@ _LARGEST_HELD_OUT_FAMILY = 1 / 3  # of the images
 class History:
     """What an earlier run, whose weights are used again, did with each image."""
 
-    seen: np.ndarray  # it, or its like, has shaped the weights
+    seen: np.ndarray  # it or a close copy has shaped the weights
     trained: np.ndarray
     validated: np.ndarray
     tested: np.ndarray
@@ -32,7 +32,7 @@ class History:
 
 @dataclass(frozen=True)
 class Sides:
-    """One value for each image."""
+    """The split: each image's part, and why any was left out."""
 
     parts: np.ndarray  # LEFT_OUT for those of the three kinds below
     leaked: np.ndarray  # given for validation or testing, with kin in an earlier part
@@ -41,7 +41,7 @@ class Sides:
 
 
 def assign_parts(kin: Kinship, labels: np.ndarray, history: History | None = None) -> Sides:
-    """A part that was not given, or of which nothing is left, is drawn from the training images."""
+    """Gives each image its part. A part that was not given, or is now empty, is drawn from the training images."""
     given = np.fromiter((PARTS.index(entry.part) for entry in kin.entries), int, len(labels))
     earliest = np.full(len(labels), TEST)
     np.minimum.at(earliest, kin.families, given)
@@ -66,7 +66,7 @@ def assign_parts(kin: Kinship, labels: np.ndarray, history: History | None = Non
 
 
 def _draws(kin: Kinship) -> np.ndarray:
-    """For each image, its family's number.
+    """For each image, the number from 0 to 1 that its family draws.
 
     One member draws for all: a group, or else the largest file, which a further copy seldom displaces. That choice uses
     other bits than the draw, so large families are held out as often as small ones.

@@ -16,7 +16,7 @@ _opened = weakref.WeakValueDictionary[str, "PixelStore"]()
 
 
 class PixelStore:
-    """A store is pickled as its key alone. The receiving process must have opened one with that key."""
+    """Decoded images by row. It is pickled as its key alone, so the receiver must have opened one with that key."""
 
     def __init__(self, key: str, shape: tuple[int, int], places: np.ndarray, *shards: Shard) -> None:
         """`places` has each row's shard and its position there."""

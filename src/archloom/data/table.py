@@ -49,7 +49,7 @@ def from_records(name: Path | str, records: Sequence[Mapping[Any, Any]], lines: 
 
 
 def read_table(path: Path, content: bytes, is_image: Callable[[str], object]) -> Table:
-    """`is_image` tells whether a cell without a suffix stands for an image."""
+    """The table in a text or JSON file. `is_image` tells whether a cell without a suffix stands for an image."""
     text = as_utf8(path, content)
     if path.suffix.lower() in (".json", ".jsonl"):
         return _from_json(path, text)
@@ -64,7 +64,7 @@ def read_table(path: Path, content: bytes, is_image: Callable[[str], object]) ->
 
 
 def _header(rows: Sequence[Row], is_image: Callable[[str], object]) -> int | None:
-    """The fullest row above the first that names an image. Any other above that is a title."""
+    """The header's position, if any: the row with most words above the first that names an image."""
     for names_an_image in (is_image_name, is_image):
         first = next((at for at, row in enumerate(rows) if any(map(names_an_image, row.cells))), None)
         if first is not None:
@@ -78,7 +78,7 @@ def _header(rows: Sequence[Row], is_image: Callable[[str], object]) -> int | Non
 
 
 def _as_list(path: Path, text: str) -> list[Row]:
-    """Lines of a path and then a label after a space. Either may hold spaces itself. Empty for any other text."""
+    """The rows of a list with a path, a space and a label on each line; both may hold spaces. Empty for other text."""
     rows = []
     for number, line in enumerate(unicodedata.normalize("NFC", text).split("\n"), 1):
         if not line.strip() or re.match(_COMMENT, line):
@@ -95,7 +95,7 @@ def _as_list(path: Path, text: str) -> list[Row]:
 
 
 def _from_json(path: Path, text: str) -> Table:
-    """A record on each line, a list of records, or one object from file to label."""
+    """The table in JSON: a record on each line, a list of records, or one object from file to label."""
     lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
     pieces, records = lines if path.suffix.lower() == ".jsonl" else {1: text}, []
     for number, piece in pieces.items():

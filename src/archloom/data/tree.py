@@ -57,6 +57,7 @@ class Tree:
         return [start + name for name in self.images[folder]]
 
     def find(self, cell: str, table: str = "") -> str | None:
+        """The first image that a cell of the table may mean, or None."""
         return next(iter(self.named_by(cell, table)), None)
 
     def named_by(self, cell: str, table: str, row: Callable[[], Iterable[str]] = tuple) -> list[str]:
@@ -116,7 +117,7 @@ def as_posix(cell: str) -> str:
 
 
 def _plain(name: str) -> str:
-    """Tables are typed in composed letters and any case, while names from macOS are decomposed on disk."""
+    """The name in composed lower case, as tables are typed in any case and names from macOS are decomposed."""
     return unicodedata.normalize("NFC", name).lower()
 
 

@@ -53,7 +53,7 @@ def _load(content: bytes, detail: int) -> tuple[Image.Image, tuple[int, int]]:
 
 
 def _bare_png(content: bytes) -> bytes:
-    """Without its colour profile and texts, which may be huge or damaged, and with a proper end."""
+    """The PNG without its colour profile and texts, which may be huge or damaged, and with a proper end."""
     chunks, at = [], len(PNG_START)
     while at + 8 <= len(content):
         length, kind = struct.unpack_from(">I4s", content, at)
@@ -91,7 +91,7 @@ def rarer_formats() -> list[str]:
 
 
 def is_beyond_pillow(content: bytes) -> bool:
-    """Pillow keeps only 8 bits of deep colour, drops bands, and knows few of TIFF's number types."""
+    """Whether Pillow would lose data: it keeps 8 bits of deep colour, drops bands, and lacks some TIFF number types."""
     if content.startswith(PNG_START):
         return content[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # 16 bits, and several channels
     if not content.startswith(TIFF_STARTS):

@@ -28,13 +28,13 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def scope(figures: Figures, part: str) -> str:
-    """What follows the accuracy: the images that it was measured on, and its interval."""
+    """The words that follow an accuracy: the images that it was measured on, and its interval."""
     images = counted(figures.images, "image" if part == "all" else f"{part} image")
     return f"on {images} (95% interval {span(figures.interval)})"
 
 
 def comparisons(figures: Figures) -> list[str]:
-    """What the accuracy stands beside."""
+    """Sentences that put the accuracy in context: baselines, the known classes alone, and related images."""
     baseline, lines = figures.baseline, []
     if figures.chance < 1:
         lines += [

@@ -14,7 +14,7 @@ _LIGHT = 240  # a grey level that hardly shows on white
 
 
 class PixelRule(Value):
-    """What follows from a model's training images, and is stored with it."""
+    """How a picture becomes 8-bit RGB. It follows from a model's training images, and is stored with the model."""
 
     black: float = 0  # the values in a deep image that become 0 and 255
     white: float = _FULL_WHITE
@@ -30,7 +30,7 @@ class PixelRule(Value):
 
     @classmethod
     def from_metadata(cls, described: dict[str, Any]) -> Self:
-        """Models from 0.4.0 have only a white level."""
+        """The rule in a model's metadata. Models from 0.4.0 have only a white level."""
         implied = {"levels_for": "integers"} if described.get("white", _FULL_WHITE) != _FULL_WHITE else {}
         return cls.model_validate(implied | {name: described[name] for name in cls.model_fields if name in described})
 
@@ -56,7 +56,7 @@ class PixelRule(Value):
         return opaque(image, self.light_over_black)
 
     def _levels_for(self, values: np.ndarray) -> tuple[float, float]:
-        """Numbers of another type than the training images had are read on the usual scale of their type."""
+        """Black and white for these values. A type that the training images lacked is read on its usual scale."""
         is_float = values.dtype.kind == "f"
         if self.levels_for == ("floats" if is_float else "integers"):
             return self.black, self.white
@@ -75,14 +75,14 @@ class PixelRule(Value):
 
 
 def between_levels(values: np.ndarray, black: float, white: float) -> Image.Image:
-    """Values that are not numbers become black."""
+    """The values as an 8-bit image, scaled from `black` to `white`. NaN becomes black."""
     scaled = (np.clip(values.astype(np.float64), black, white) - black) * (255 / (white - black))
     pixels = np.nan_to_num(scaled, copy=False).round().astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def opaque(image: Image.Image, light_over_black: bool) -> Image.Image:
-    """As RGB."""
+    """The image as RGB, laid over white, or with `light_over_black` over black if it is mostly white itself."""
     if image.has_transparency_data:
         image, background = image.convert("RGBA"), "white"
         if light_over_black and image.getchannel("A").getextrema()[0] != 255:

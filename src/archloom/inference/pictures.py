@@ -40,7 +40,7 @@ class Picture(NamedTuple):
 
 
 def open_picture(source: ImageSource, detail: int = DETAIL_PIXELS, pages: int = 1) -> Picture:
-    """A file of exactly so many grey `pages` gives one channel for each. Of any other, the first page is read."""
+    """Decodes an image. A file of exactly `pages` grey pages has a channel in each; any other gives its first page."""
     try:
         if isinstance(source, Image.Image):
             return _from_pillow(source, max(source.size), pages)
@@ -64,7 +64,7 @@ def open_picture(source: ImageSource, detail: int = DETAIL_PIXELS, pages: int = 
 
 
 def as_file(image: Any) -> bytes:
-    """For a Pillow image or an array: content from which `open_picture` gives the same picture."""
+    """A Pillow image or an array as the bytes of a file, from which `open_picture` gives the same picture."""
     picture, file = open_picture(image if isinstance(image, Image.Image) else np.asarray(image)), io.BytesIO()
     if isinstance(picture.pixels, np.ndarray):
         np.save(file, np.asarray(image) if picture.unused_bands else picture.pixels)
@@ -91,7 +91,7 @@ def _from_pillow(image: Image.Image, longest_side: int, pages: int) -> Picture:
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's own function rewrites all the EXIF data, and fails on a fault in any of it."""
+    """The image turned as its EXIF tag says. Pillow's `exif_transpose` fails on a fault in any other tag."""
     image.load()  # which turns a TIFF, and removes its tag
     try:
         turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
@@ -110,7 +110,7 @@ def _from_samples(first: list[np.ndarray], count: int, has_alpha: bool, orientat
 
 
 def _of_bands(samples: np.ndarray, has_alpha: bool) -> Picture:
-    """The first three bands stand for red, green and blue. A second without a third is green and blue."""
+    """The picture whose red, green and blue are the first three bands. Of two, the second is green and blue."""
     side = max(samples.shape[:2])
     if samples.dtype == np.uint8 and has_alpha:
         return Picture(Image.fromarray(samples), side)
@@ -123,7 +123,7 @@ def _of_bands(samples: np.ndarray, has_alpha: bool) -> Picture:
 
 
 def _from_array(pixels: Any) -> Picture:
-    """From an array or tensor with its channels first, last or absent."""
+    """The picture in an array or tensor with its channels first, last or absent."""
     array = np.asarray(pixels)
     if array.ndim == 3 and array.shape[2] > 4:
         array = array.transpose(1, 2, 0)

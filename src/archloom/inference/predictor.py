@@ -57,7 +57,7 @@ class Predictor:
         self._fixed_batch = next((each for each in self._input.shape[:1] if isinstance(each, int)), None)
 
     def refuse_a_misfit(self, name: str | Path) -> None:
-        """Other tools may have changed the graph and kept the metadata."""
+        """Refuses a graph that does not match its metadata, as after another tool has changed it."""
         batch, cure = self._fixed_batch or 1, "Export it from its run again."
         try:
             shape = self._run(np.zeros((batch, 3, self.size, self.size), np.float32)).shape
@@ -71,7 +71,7 @@ class Predictor:
             )
 
     def logits(self, images: np.ndarray) -> np.ndarray:
-        """For float32 images in 0..1, shaped N×3×size×size."""
+        """The logits for float32 images in 0..1, shaped N×3×size×size."""
         if (batch := self._fixed_batch) is None:
             return self._run(images)
         batches = np.resize(images, (-(-len(images) // batch), batch, *images.shape[1:]))  # repeats fill the last

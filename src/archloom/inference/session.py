@@ -23,7 +23,7 @@ def open_session(model: bytes, profile_prefix: str | None = None) -> onnxruntime
 
 
 def open_described(model: bytes, name: str | Path) -> tuple[onnxruntime.InferenceSession, dict[str, str]]:
-    """A file from the user, and its metadata."""
+    """The session and the metadata of a user's model file. Refuses one that is unreadable or of a newer format."""
     try:
         session = open_session(model)
     except Exception as error:  # ONNX Runtime's errors share no narrower base
@@ -57,7 +57,7 @@ def measure_latency(model: bytes, rounds: int = 10) -> float:
 
 
 def relative_latency(model: bytes, reference: bytes, rounds: int) -> float:
-    """The two take turns, so that other load slows them alike."""
+    """The model's latency over the reference's. The two take turns, so that other load slows them alike."""
     sessions = open_session(model), open_session(reference)
     pairs = ([statistics.median(time_calls(session, 0.02)) for session in sessions] for _ in range(rounds))
     return statistics.median(own / other for own, other in pairs)

@@ -51,9 +51,9 @@ class Split(Document):
     inherited: list[str] = []  # noqa: RUF012  # what the runs behind --from had seen
     kin: list[str] = []  # noqa: RUF012  # files that were left out for their likeness to those seen
     source: str | None = None  # as in `DataSummary`
-    layout: dict[str, str | list[str]] = {}  # noqa: RUF012  # the settings by which that was read
-    signs: str = Field(default="", pattern="^[0-9a-f]*$")  # of the fingerprints of those seen, end to end
+    layout: dict[str, str | list[str]] = {}  # noqa: RUF012  # the settings that the data was read with
+    signs: str = Field(default="", pattern="^[0-9a-f]*$")  # `signs_of` the images seen, in hexadecimal
 
     def seen(self) -> set[str]:
-        """The digests of the files that have shaped the model, and of their like."""
+        """The digests of the files that have shaped the model, and of their copies, near-copies and groups."""
         return {*self.train.values(), *self.validation.values(), *self.inherited, *self.kin}

@@ -1,4 +1,4 @@
-"""Text as words by number, in three parts."""
+"""A text corpus as word numbers, split into training, validation and test parts."""
 
 import gzip
 import unicodedata
@@ -50,7 +50,7 @@ class Corpus:
 
 
 def read_corpus(data: Data) -> Corpus:
-    """The vocabulary comes from the training text alone."""
+    """Reads, splits and numbers a text. The vocabulary comes from the training part alone."""
     parts = read_parts(data)
     if "train" not in parts:
         raise ArchloomError(f"{describe_source(data)} has no training text. {_EXPECTED}")
@@ -83,7 +83,7 @@ def read_corpus(data: Data) -> Corpus:
 
 
 def with_held_out_parts(given: dict[Part, list[str]]) -> dict[Part, list[str]]:
-    """Those that are missing are cut from the end of the training text, as neighbouring lines share their subject."""
+    """All three parts. Missing ones are cut whole from the training text's end, as neighbouring lines are related."""
     parts = dict(given)
     for part in ("test", "validation"):
         if part not in parts and (length := min(int(_HELD_OUT_SHARE * len(parts["train"])), _MOST_HELD_OUT)):
@@ -92,7 +92,7 @@ def with_held_out_parts(given: dict[Part, list[str]]) -> dict[Part, list[str]]:
 
 
 def read_parts(data: Data) -> dict[Part, list[str]]:
-    """A single file is training text, whatever its name."""
+    """The tokens of each part that is given. A single file is training text, whatever its name."""
     if not is_on_disk(data):
         raise ArchloomError(f"A recurrent cell learns from text on disk. {_EXPECTED}")
     if not Path(data).exists():
@@ -126,14 +126,14 @@ def read_tokens(path: Path) -> list[str]:
 
 
 def tokenised(text: str) -> list[str]:
-    """Words are parted by white space, and each line that has any ends with a token of its own."""
+    """The words between white space, with END after each line that has any."""
     shared: dict[str, str] = {}  # a long text then holds each word once
     lines = filter(None, map(str.split, unicodedata.normalize("NFC", text).splitlines()))
     return [shared.setdefault(word, word) for line in lines for word in (*line, END)]
 
 
 def _vocabulary(tokens: list[str]) -> list[str]:
-    """Unless the text marks unknown words itself, those that occur once stand for them."""
+    """END, UNKNOWN and the commonest words. Words that occur once are unknown, unless the text has UNKNOWN itself."""
     counts = Counter(tokens)
     fewest = 1 if UNKNOWN in counts else 2
     common = [word for word, count in counts.most_common() if count >= fewest and word not in (END, UNKNOWN)]
