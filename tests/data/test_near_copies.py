@@ -1,8 +1,9 @@
 import io
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from mlxtend.data import mnist_data
+from mlxtend.data import mnist
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -11,7 +12,7 @@ from archloom import ArchloomError
 from archloom.data.dataset import read_dataset
 from archloom.data.fingerprints import SIDE, fingerprints, thumbnail
 from archloom.data.layout import Layout
-from archloom.data.near_copies import connected, find_near_copies
+from archloom.data.near_copies import RULE_VERSION, connected, find_near_copies
 from tests.making import photo, put, striped_images
 
 RNG = np.random.default_rng(0)
@@ -64,6 +65,12 @@ def test_a_long_pan_is_one_scene_among_many():
     assert found.tolist() == [0] * 150 + [*range(150, 210)]
 
 
+def digits():
+    """MNIST, from mlxtend's file; its own reader takes seconds."""
+    rows = np.loadtxt(mnist.DATA_PATH, np.uint8, delimiter=",")
+    return map(Image.fromarray, rows[:, :-1].reshape(-1, 28, 28))
+
+
 def drawn(number):
     """Each kind of shape has a place of its own in one quarter, so that none is another's mirror image."""
     image, radius, x, y = Image.new("L", (64, 64), 255), RNG.uniform(8, 18), 20 + number // 40, 20 + number // 4 % 10
@@ -83,7 +90,7 @@ def cell(grain=np.asarray(PHOTOS[0].convert("L")) / 4):  # noqa: B008
 @pytest.mark.parametrize(
     "make",
     [
-        pytest.param(lambda: map(Image.fromarray, mnist_data()[0].reshape(-1, 28, 28).astype("u1")), id="digits"),
+        pytest.param(digits, id="digits"),
         pytest.param(lambda: map(Image.fromarray, np.concatenate([*striped_images(200).values()])), id="stripes"),
         pytest.param(lambda: map(drawn, range(400)), id="shapes"),
         pytest.param(lambda: (cell() for _ in range(200)), id="solar cells"),
@@ -118,6 +125,16 @@ def test_the_frames_of_a_clip_stay_on_one_side(tmp_path):
     assert sum(map(len, sides)) == 40
     assert len(set(dataset.test_families)) == len(sides[2]) > 1
     assert dataset.summary.notes[0].startswith("200 images are near-copies of one another, in 40 sets")
+
+
+def test_near_copies_are_cached_until_the_rule_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr("archloom.data.kinship.find_near_copies", search := Mock(wraps=find_near_copies))
+    write_clips(tmp_path, range(10), 2)
+    assert read_dataset(tmp_path).summary.near_copies == read_dataset(tmp_path).summary.near_copies == 20
+    assert search.call_count == 1
+    monkeypatch.setattr("archloom.data.cache.RULE_VERSION", RULE_VERSION + 1)
+    read_dataset(tmp_path)
+    assert search.call_count == 2
 
 
 def test_near_copies_across_given_parts_are_not_scored(tmp_path):

@@ -14,7 +14,7 @@ from archloom.data.columns import Columns, is_label_name
 from archloom.data.layout import Layout
 from archloom.data.listing import Part, part_named_in, words_in
 from archloom.data.table import TABLE_SUFFIXES, Table, read_table
-from archloom.data.tree import Tree, shared_folders
+from archloom.data.tree import Tree, as_posix, shared_folders
 from archloom.errors import ArchloomError, names
 from archloom.inference.files import is_image_name
 
@@ -34,7 +34,7 @@ class Annotation:
 
     @property
     def names_a_part(self) -> bool:
-        """Whether its name says no more than the part, as test_list.txt does and test_duplicates.txt does not."""
+        """Whether the table's name says only which part it lists: test_list.txt does, test_duplicates.txt does not."""
         words = words_in(posixpath.splitext(posixpath.basename(self.name))[0])
         return all(part_named_in(word) or re.fullmatch(_LISTS, word) for word in words)
 
@@ -43,7 +43,7 @@ class Annotation:
 
 
 def tables_in(tree: Tree, layout: Layout, known: Mapping[str, Table]) -> tuple[list[Annotation], dict[str, str]]:
-    """The tables that are about the tree's images; and for those that cannot be read, the reason.
+    """The tables that are about the tree's images, and by path, why any other could not be read.
 
     `known` are tables that have been read already.
     """
@@ -55,8 +55,9 @@ def tables_in(tree: Tree, layout: Layout, known: Mapping[str, Table]) -> tuple[l
             continue
         table = None
         try:
-            table = known[path] if path in known else read_table(tree.root / path, tree.read(path), tree.has)
-            if (column := path_column(table, partial(_first, tree, path))) and not _lists_classes(table, column, tree):
+            table = known[path] if path in known else read_table(tree.root / path, tree.read(path), tree.find)
+            column = _path_column(table, partial(tree.find, table=path))
+            if column and not _lists_classes(table, column, tree):
                 parts = {part_named_in(word) for word in words_in(path)} - {None}
                 paths, part = _located(table, column, tree, path), parts.pop() if len(parts) == 1 else None
                 found.append(Annotation(path, Columns(table, [column], layout), paths, part))
@@ -69,14 +70,14 @@ def tables_in(tree: Tree, layout: Layout, known: Mapping[str, Table]) -> tuple[l
 
 
 def table_of_files(name: str, table: Table, root: Path, layout: Layout, tree: Callable[[], Tree] | None) -> Annotation:
-    """For a table that was given by itself. The files below `root` are listed only if its paths lead nowhere."""
+    """The annotation of a table that was itself given as the data. `tree` is called only if its paths lead nowhere."""
 
     def existing(cell: str) -> str | None:
         return path if os.path.isfile(root / (path := _as_on_disk(root, cell))) else None  # noqa: PTH113
 
-    if column := path_column(table, existing):
+    if column := _path_column(table, existing):
         paths = [_as_on_disk(root, cell) for cell in _filled(table, column)]
-    elif tree and (column := path_column(table, partial(_first, tree(), name))):
+    elif tree and (column := _path_column(table, partial(tree().find, table=name))):
         paths = _located(table, column, tree(), name)
     else:
         for cells in table.columns.values():
@@ -87,7 +88,7 @@ def table_of_files(name: str, table: Table, root: Path, layout: Layout, tree: Ca
     return Annotation(name, Columns(table, [column], layout), paths)
 
 
-def path_column(table: Table, find: Callable[[str], str | None]) -> str | None:
+def _path_column(table: Table, find: Callable[[str], str | None]) -> str | None:
     """The column whose cells lead to the most images. Numbers count only in a column that is named as an id."""
     found = {}
     for name, cells in table.columns.items():
@@ -107,16 +108,12 @@ def path_column(table: Table, find: Callable[[str], str | None]) -> str | None:
 
 
 def _lists_classes(table: Table, column: str, tree: Tree) -> bool:
-    """A short table of numbers and names would otherwise pass for one about 0.jpg, 1.jpg and so on."""
-    if not all(map(str.isdigit, table.columns[column])) or 2 * len(table) > sum(map(len, tree.images.values())):
+    """Whether this is a short table of class numbers and names, which could pass for one about 0.jpg, 1.jpg, …"""
+    if not all(map(str.isdigit, table.columns[column])) or 2 * len(table) > tree.image_count:
         return False
     return len(table.columns) > 1 and any(
         len(set(cells)) == len(table) for name, cells in table.columns.items() if name != column
     )
-
-
-def _first(tree: Tree, table: str, cell: str) -> str | None:
-    return next(iter(tree.named_by(cell, table)), None)
 
 
 def _filled(table: Table, column: str) -> list[str]:
@@ -126,27 +123,23 @@ def _filled(table: Table, column: str) -> list[str]:
 
 
 def _located(table: Table, column: str, tree: Tree, name: str) -> list[str]:
-    """A cell that leads to no image stays as it is, and is reported with the unreadable ones."""
+    """The path of each row's image. A cell that leads to none stays as it is, and is later reported as unreadable."""
     cells, paths = _filled(table, column), []
     for at, cell in enumerate(cells):
         found = tree.named_by(cell, name, lambda: table.row(at).cells)  # noqa: B023
         if len(found) > 1:
             raise table.row(at).refusal(f"{cell} could be {names(found, 3)}. Give its folder too, or --ignore one")
-        paths.append(found[0] if found else _as_posix(cell))
+        paths.append(found[0] if found else as_posix(cell))
     # Where cats/1.jpg is missing, its row must not take dogs/1.jpg from another.
-    best, fits = Counter[str](), list(map(shared_folders, map(_as_posix, cells), paths, strict=False))
+    best, fits = Counter[str](), list(map(shared_folders, map(as_posix, cells), paths, strict=False))
     for path, fit in zip(paths, fits, strict=True):
         best[path] = max(best[path], fit)
-    return [path if fit == best[path] else _as_posix(cell) for cell, path, fit in zip(cells, paths, fits, strict=True)]
-
-
-def _as_posix(cell: str) -> str:
-    return posixpath.normpath(cell.replace("\\", "/"))
+    return [path if fit == best[path] else as_posix(cell) for cell, path, fit in zip(cells, paths, fits, strict=True)]
 
 
 def _as_on_disk(root: Path, cell: str) -> str:
-    """The table is read in composed form, but names that come from macOS are decomposed on disk."""
-    path, found = _as_posix(cell), list[str]()
+    """A cell's path as the disk spells it. Tables are read in composed Unicode, but names from macOS are decomposed."""
+    path, found = as_posix(cell), list[str]()
     if path.isascii():
         return path
     for name in path.split("/"):

@@ -31,7 +31,7 @@ _FORMS = (
 
 
 def list_frames(data: Any, layout: Layout) -> Listing | None:
-    """For DataFrames of paths, whose files need no pack. None for any other data."""
+    """The listing of DataFrames of paths, whose files need no pack. None for any other data."""
     parts = _by_part(data)
     if not all(_is_frame(each) and not (len(each) and _image_key(next(_examples(each)))) for _, _, each in parts):
         return None
@@ -54,11 +54,11 @@ def fill_from_memory(data: Any, layout: Layout, pack: Pack) -> Listing:
                 raise ArchloomError(_FORMS)
             places.append(place := f"{name}[{number}]")
             spans[place] = pack.add(_encoded(example.pop(key), place))
-            records.append(
-                example | ({"label": _label(example["label"], classes, place)} if "label" in example else {})
-            )
+            if "label" in example:
+                example["label"] = _label(example["label"], classes, place)
+            records.append(example)
         tables.append(Annotation(name, Columns(from_records(name, records), (), layout), places, part))
-    listing = resolve_tables(Path("the data"), tables, layout, spans)
+    listing = resolve_tables(Path("the data"), tables, layout).with_spans(spans)
     return replace(listing, labels_from=listing.labels_from.replace("the column label of", "the labels given for"))
 
 
@@ -94,7 +94,7 @@ def _by_part(data: Any) -> list[tuple[str, Part | None, Any]]:
 
 
 def _is_frame(examples: Any) -> bool:
-    """From pandas or Polars, neither of which archloom imports."""
+    """Whether it is a DataFrame of pandas or Polars, neither of which archloom imports."""
     return type(examples).__name__.endswith("DataFrame")
 
 
@@ -131,7 +131,7 @@ def _examples(examples: Any) -> Iterator[dict[Any, Any]]:
 
 
 def _image_key(example: Mapping[Any, Any]) -> Any:
-    """That of the value which is an image itself, and not a path."""
+    """The key of the value that is an image itself and not a path, or None."""
     keys = [
         key
         for key, value in example.items()

@@ -33,7 +33,7 @@ _FLAGS: dict[str, tuple[Part, Part]] = {  # the part where it is false, and wher
 }
 _TRUTHS = {"0": False, "0.0": False, "false": False, "no": False, "1": True, "1.0": True, "true": True, "yes": True}
 _NO_LABELS = r"(\w+_)?(width|height|size|bytes|channels|format|licen[cs]e|author|source|url|date|time|fold|annotator)"
-_MOST_CLASSES_OF_NUMBERS = 20  # that are not whole
+_MOST_CLASSES_OF_NUMBERS = 20  # more different numbers, not all of them whole, are measurements
 
 
 @dataclass(frozen=True)
@@ -83,17 +83,16 @@ class Columns:
         return self._spelled_one_way(["" if cell.lower() in _NO_GROUP else cell for cell in self._free[self.group]])
 
     def unused(self, label: str) -> list[str]:
-        """Those in which some images share a value, so that they might be groups or a split."""
+        """The columns without a role in which some images share a value, so that they might be groups or a split."""
         left = set(self._free) - {self.split, self.group, *label.split(",")}
         return [name for name in left if len(set(self._free[name])) < len(self.table)]
 
-    def asked_labels(self) -> Labels | None:
-        """Those that the `labels` setting names, if the table has them."""
+    def asked_labels(self) -> list[Labels]:
+        """The labels that --labels names, or an empty list if the table lacks those columns."""
         if not set(self._asked) <= set(self._free):
-            return None
-        return (
-            self._one_hot(self._asked) if self._asked[1:] else Labels(self._asked[0], self._free[self._asked[0]], True)
-        )
+            return []
+        first, *others = self._asked
+        return [self._one_hot(self._asked) if others else Labels(first, self._free[first], True)]
 
     def possible_labels(self) -> list[Labels]:
         free = [name for name in self._free if name not in (self.split, self.group, *self._one_hot_columns)]
@@ -117,12 +116,8 @@ class Columns:
         if several := _several_in_one(distinct):
             problem = f"{several!r} looks like several labels, and archloom learns one for each image"
             raise self.table.row(labels.values.index(several)).refusal(f"{problem}. {cure}")
-        numbers = list(map(as_number, distinct))
-        if (
-            len(numbers) > _MOST_CLASSES_OF_NUMBERS
-            and None not in numbers
-            and any(each % 1 for each in numbers if each)
-        ):
+        numbers = [number for number in map(as_number, distinct) if number is not None]
+        if len(numbers) == len(distinct) > _MOST_CLASSES_OF_NUMBERS and any(number % 1 for number in numbers):
             raise ArchloomError(f"In {self.table.name}, {labels.column} holds measurements, not classes. {cure}.")
 
     def _looks_like_a_split(self, name: str) -> bool:
@@ -141,7 +136,7 @@ class Columns:
         return [known[cell.lower()] for cell in cells]
 
     def _is_the_label(self, name: str) -> bool:
-        """As when each person is a class."""
+        """Whether the column divides the images as a label column does, as when each person is a class."""
         labels = [cells for other, cells in self._free.items() if is_label_name(other)]
         return any(agree(self._free[name], cells) for cells in labels)
 
@@ -150,7 +145,7 @@ class Columns:
 
     @cached_property
     def _one_hot_columns(self) -> list[str]:
-        """All those of 0 and 1, if nearly every row has a single 1 among them."""
+        """The columns of 0 and 1, if nearly every row has a single 1 among them."""
         binary = [name for name, cells in self._free.items() if all(cell.lower() in _TRUTHS for cell in set(cells))]
         binary = [name for name in binary if name not in _FLAGS]
         return binary if len(binary) > 1 and self._ones(binary).count(1) > 0.95 * len(self.table) else []
@@ -187,7 +182,7 @@ def agree(one: Sequence[str], other: Sequence[str]) -> bool:
 
 
 def _several_in_one(labels: Collection[str]) -> str | None:
-    """A label that is made of others, or of pieces that come in changing company."""
+    """A label that looks like several: it is made of other labels, or of listed pieces that recur in others."""
     listed = {label: set(re.split(r"\s*[|;,+]\s*", label.strip("[] "))) for label in labels}
     uses = Counter(piece for pieces in listed.values() for piece in pieces)
     for label in sorted(labels):

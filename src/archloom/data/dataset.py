@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -54,14 +55,14 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Reading:
-    """The work ahead, once the files are listed."""
+    """The work of decoding the listed files, from which a caller decides how many there is time for."""
 
     images: int
-    fewest: int  # that are worth training on
+    fewest: int  # the fewest images that are worth training on
     seconds_an_image: Callable[[], float]
 
 
-Allowance = Callable[[Reading], int | None]  # how many images to read, or None for all; it may refuse by raising
+type Allowance = Callable[[Reading], int | None]  # how many images to read, or None for all; it may refuse by raising
 
 
 def read_dataset(
@@ -73,11 +74,13 @@ def read_dataset(
     layout: Layout = Layout(),
     rule: PixelRule | None = None,
 ) -> Dataset:
-    """`earlier` is the split of a run whose weights are used again. Its images keep their sides.
+    """Lists, decodes and splits the data.
 
-    `rule` is that of a finished model, if the images are for it.
+    `earlier` is the split of a run whose weights are used again; its images keep their parts. `rule` is that of a
+    finished model, if the images are read for it.
     """
-    (listing, layout), source = list_as_before(data, layout, earlier, downloading), describe_source(data)
+    source = describe_source(data)
+    listing, layout = list_as_before(data, layout, earlier, downloading)
     fewest = max(_FEWEST_IMAGES, _FEWEST_PER_CLASS * len(_check_classes(source, listing.entries)))
     cache, offered = Cache(listing, largest_side := max(size or 0, DETAIL_PIXELS)), len(listing.entries)
     if (sample := allow(Reading(offered, min(fewest, offered), cache.seconds_an_image))) is not None:
@@ -151,7 +154,7 @@ def read_dataset(
         split=record_split(kin, sides, prints, earlier).replace(source=summary.source, layout=settings),
         content_digest=content,
         digest=digest(content.encode() + sides.parts.astype(np.uint8).tobytes()),
-        former_digests=lambda: digests_by_0_4(kin),
+        former_digests=partial(digests_by_0_4, entries, records["file_digest"].copy()),
         decode_seconds_per_image=cache.typical.seconds_per_image,
     )
 

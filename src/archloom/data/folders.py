@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cached_property
 
 from archloom.data.listing import PART_NAMES, Part, class_name, part_named_in
 from archloom.errors import names
@@ -20,7 +19,7 @@ def is_container(name: str) -> bool:
 
 class Folders:
     def __init__(self, folders: Iterable[Folder], are_classes: bool = False) -> None:
-        """Of the folders that hold images. A folder that only wraps the others is looked through.
+        """`folders` are those that hold images. A folder that only wraps all the others is skipped.
 
         With `are_classes`, a lone `train` beside other folders is a class.
         """
@@ -39,7 +38,7 @@ class Folders:
         self._place()
 
     def _parts_at_the_top(self) -> dict[str, Part]:
-        """`train` and `test` can also be the names of classes; as parts they hold folders, or stand alone."""
+        """The top folders that are parts. `train` and `test` are classes, unless they hold folders or stand alone."""
         named = {name: part for name in self._tops if (part := part_named_in(name))}
         if len(set(named.values())) < 2:  # one alone must be plain, or a train_station would be a part
             named = {name: part for name, part in named.items() if name.lower() in PART_NAMES}
@@ -65,7 +64,7 @@ class Folders:
                 self.parts[folder], self.below[folder] = "train", inner
 
     def names_at(self, level: int) -> dict[Folder, str]:
-        """For the folders that are so deep and lie in a part. Level 0 is that of the classes."""
+        """By folder, its name at this level, where 0 is that of the classes. Folders beside the parts are left out."""
         return {
             folder: class_name(below[level])
             for folder, below in self.below.items()
@@ -74,14 +73,6 @@ class Folders:
 
     def path_of(self, folder: Folder, level: int = 0) -> Folder:
         return folder[: len(folder) - len(self.below[folder]) + level + 1] if self.below[folder] else folder
-
-    @cached_property
-    def _subfolders(self) -> dict[str, set[str]]:
-        """By class, for those that have any."""
-        found, classes = defaultdict(set), self.names_at(0)
-        for folder, name in self.names_at(1).items():
-            found[classes[folder]].add(name)
-        return found
 
     def doubt(self) -> str | None:
         """Why the folders might not be classes, with the setting that applies if they are not."""
@@ -108,11 +99,10 @@ class Folders:
         return None
 
     def _classes_one_level_down(self) -> str | None:
-        """As in a folder for each patient, with a folder for each finding."""
-        uses, outer = (
-            Counter(name for each in self._subfolders.values() for name in each),
-            set(self.names_at(0).values()),
-        )
+        """The doubt that the subfolders are the classes, as when each patient has a folder for each finding."""
+        classes = self.names_at(0)
+        nested = {(classes[folder], name) for folder, name in self.names_at(1).items()}
+        uses, outer = Counter(name for _, name in nested), set(classes.values())
         recur = len(uses) > 1 and 2 * min(uses.values()) > len(outer) and not any(map(is_container, uses))
         if recur and len(outer) > len(uses) and all(re.search(r"\d", name) for name in outer):
             return f"each of {names(outer, 3)} holds {names(uses)}. If those are the classes, give --labels subfolders"

@@ -5,17 +5,18 @@ import re
 import unicodedata
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from archloom.inference.files import ImageFile, Packed
 
-Part = Literal["train", "validation", "test"]
+type Part = Literal["train", "validation", "test"]
 
 _FEWEST_OF_A_CLASS = 5
 
+PARTS: tuple[Part, ...] = ("train", "validation", "test")
 PART_NAMES: dict[str, Part] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
@@ -36,14 +37,18 @@ class Listing:
     root: Path  # a folder, or a pack
     entries: list[Entry]
     notes: list[str] = field(default_factory=list)
-    labels_from: str = ""  # such as "the class folders"
+    labels_from: str = ""  # such as "the names of the folders"
 
     def file(self, entry: Entry) -> ImageFile:
         return self.root / entry.path if entry.span is None else Packed(entry.path, self.root, *entry.span)
 
+    def with_spans(self, spans: Mapping[str, tuple[int, int]]) -> Listing:
+        """The listing with each image's place in a pack. A missing image is empty, and so reported as unreadable."""
+        return replace(self, entries=[entry._replace(span=spans.get(entry.path, (0, 0))) for entry in self.entries])
+
 
 def thinned(entries: Sequence[Entry], most: int) -> list[Entry]:
-    """About so many, with the parts and classes in proportion, but sparing rare classes. More hold the fewer."""
+    """About `most` entries, with parts and classes in proportion but rare classes spared. Samples are nested."""
     alike = defaultdict(list)
     for at, entry in enumerate(entries):
         alike[entry.part, entry.label].append(at)
@@ -55,7 +60,7 @@ def thinned(entries: Sequence[Entry], most: int) -> list[Entry]:
 
 
 def part_named_in(text: str) -> Part | None:
-    """By the last word that names one, as in seg_train, trainLabels or data/test-00000.parquet."""
+    """The part that the text names last, as in seg_train, trainLabels or data/test-00000.parquet."""
     words = [re.sub("(data)?(set|images)?$", "", word) for word in words_in(text)]
     return next((PART_NAMES[word] for word in reversed(words) if word in PART_NAMES), None)
 
@@ -70,5 +75,5 @@ def class_name(label: object) -> str:
 
 
 def printable(name: str) -> str:
-    """A file name may hold bytes that are not text, which JSON cannot store."""
+    """The name with bytes that are not text escaped, as JSON cannot store them."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

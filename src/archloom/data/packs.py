@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
+
+import filelock
 
 from archloom.data.listing import Entry, Listing
 from archloom.errors import ArchloomError
@@ -21,12 +22,12 @@ class Pack:
         self._file, self.content = file, hashlib.sha256()
 
     def add(self, image: bytes) -> tuple[int, int]:
-        """Returns the image's span."""
+        """Appends the image, and returns its start and length."""
         self.content.update(image)
         return self._file.tell(), self._file.write(image)
 
 
-Fill = Callable[[Pack], Listing]  # whose root is then replaced by the pack
+type Fill = Callable[[Pack], Listing]  # writes images into a pack and lists them; the pack becomes the root
 
 
 class _Contents(Document):
@@ -37,9 +38,10 @@ class _Contents(Document):
 
 
 def packed(fill: Fill, name: str | None = None, version: str = "") -> Listing:
-    """A pack with a name is filled again only when its version changes. One without is known by its content."""
-    import filelock  # it imports asyncio, which `predict` should not wait for
+    """The listing of the pack that `fill` writes.
 
+    A pack with a name is filled again only when its version changes. One without is named after its content.
+    """
     folder = cache_folder("packs-1")
     if name is None:
         return _write(fill, folder, None)
@@ -66,7 +68,7 @@ def _write(fill: Fill, folder: Path, path: Path | None) -> Listing:
         target = path or folder / pack.content.hexdigest()[:20]
         # A pack that is left untouched keeps its decoded images.
         if path or not target.exists() or target.stat().st_size != draft.stat().st_size:
-            shutil.move(draft, target)
+            draft.replace(target)
     return replace(listing, root=target)
 
 

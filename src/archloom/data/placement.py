@@ -12,7 +12,7 @@ from archloom.data.file_names import originals_in_names
 from archloom.data.folders import Folders, is_container
 from archloom.data.labellings import Labelling
 from archloom.data.layout import FOLDERS, IMAGE, NONE, SUBFOLDERS, Layout
-from archloom.data.listing import PART_NAMES, Part, part_named_in
+from archloom.data.listing import PART_NAMES, PARTS, Part, part_named_in
 from archloom.errors import ArchloomError, names
 from archloom.inference.files import Folder
 
@@ -34,7 +34,7 @@ class Placement:
         return {paths[at]: value for folder, value in by_folder.items() for at in self._members.get(folder, ())}
 
     def parts(self) -> dict[str, Part]:
-        """By path, for those that are not for training. A table's word goes before a folder's."""
+        """By path, the parts that tables and folders give; any other image is for training. Tables overrule folders."""
         setting, tables = self._layout.split, self._tables
         if setting not in (None, NONE) and not any(table.columns.split for table in tables):
             raise ArchloomError(f"No table of {self._root} has the column {setting} for --split.")
@@ -44,7 +44,7 @@ class Placement:
         for table in tables:
             for path, part in zip(table.paths, table.parts(), strict=True):
                 if part and listed.setdefault(path, part) != part:
-                    listed[path] = min(listed[path], part, key=list(PART_NAMES.values()).index)
+                    listed[path] = min(listed[path], part, key=PARTS.index)
                     both.add(path)
         if both and setting != NONE:
             self.notes.append(f"{len(both):,} images are listed for several parts, and count for the earliest.")
@@ -66,7 +66,7 @@ class Placement:
         return self._by_path({folder: part for folder, part in folders.parts.items() if part and part != "train"})
 
     def groups(self) -> dict[str, str]:
-        """By path, for those that have one."""
+        """By path, the group of each image that has one: from a column, a subfolder or the name of its original."""
         setting, groups = self._layout.group, dict[str, str]()
         for table in self._tables:
             groups |= dict(zip(table.paths, table.columns.groups() or (), strict=False))
@@ -94,11 +94,12 @@ class Placement:
         if is_asked_for and not found:
             raise ArchloomError(f"The images of {self._root} lie in no subfolders for --group.")
         if not (is_asked_for or self._look_like_groups(named)):
-            classes = "; if they are the classes, give --labels subfolders" * (self._chosen.setting == FOLDERS)
-            self.notes += [
-                f"Subfolders such as {names(found, 3)} are pooled. If each is a clip, a patient or the like, give "
-                f"--group subfolders{classes}."
-            ] * bool(found)
+            if found:
+                classes = "; if they are the classes, give --labels subfolders" * (self._chosen.setting == FOLDERS)
+                self.notes.append(
+                    f"Subfolders such as {names(found, 3)} are pooled. If each is a clip, a patient or the like, give "
+                    f"--group subfolders{classes}."
+                )
             return {}
         guess = "" if is_asked_for else ", which look like clips or patients,"
         self._note_groups(f"The images in each of the folders {names(found, 2)}{guess}", self._by_path(named))

@@ -7,11 +7,10 @@ Otherwise the user is told what was found, and the setting that picks each.
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
-from archloom.data.annotations import Annotation
+from archloom.data.annotations import Annotation, tables_in
+from archloom.data.columns import Columns
 from archloom.data.file_names import mask_pattern
 from archloom.data.folders import Folders, is_container
 from archloom.data.labellings import Labelling, by_columns, by_folders, by_names
@@ -19,6 +18,7 @@ from archloom.data.layout import FOLDERS, NAMES, NONE, SUBFOLDERS, Layout
 from archloom.data.leftovers import leftovers, unread_tables
 from archloom.data.listing import Entry, Listing, printable
 from archloom.data.placement import Placement
+from archloom.data.table import Table
 from archloom.data.tree import Tree
 from archloom.errors import ArchloomError, names
 
@@ -27,37 +27,26 @@ FOR_TEXT = "For plain text, give --space recurrent, or train gdas-rnn."
 _MOST_CONFLICTS = 0.05  # the share of images with several labels that can be put down to slips
 
 
-def resolve(tree: Tree, tables: Sequence[Annotation], layout: Layout, unreadable: Mapping[str, str] = {}) -> Listing:
-    """`unreadable` gives the reason for each table that could not be read."""
-    if not (tree.images or tables):
-        others = [f"{count} {kind or 'other'} files" for kind, count in tree.other_kinds().most_common(2)]
-        found = f", only {' and '.join(others)}" * bool(others)
-        raise ArchloomError(f"There are no images in {tree.root}{found}. {EXPECTED} {FOR_TEXT}")
-    return _Resolution(tree, tables, layout, unreadable).listing()
+def resolve_tree(tree: Tree, layout: Layout, known: Mapping[str, Table] = {}) -> Listing:
+    """The listing of a folder or an archive. `known` are the tables in it that have been read already."""
+    return _Resolution(tree, layout, *tables_in(tree, layout, known)).listing()
 
 
-def resolve_tables(
-    root: Path, tables: Sequence[Annotation], layout: Layout, spans: Mapping[str, tuple[int, int]] = {}
-) -> Listing:
-    """For tables that were given by themselves, so that no other file has a say."""
-    return with_spans(resolve(Tree.of(root, (), str.encode), tables, layout), spans)
-
-
-def with_spans(listing: Listing, spans: Mapping[str, tuple[int, int]]) -> Listing:
-    """For images in a pack. One that is not there is empty, and so reported as unreadable."""
-    if not spans:
-        return listing
-    return replace(listing, entries=[entry._replace(span=spans.get(entry.path, (0, 0))) for entry in listing.entries])
+def resolve_tables(root: Path, tables: Sequence[Annotation], layout: Layout) -> Listing:
+    """The listing of tables that were given by themselves, so that no other file has a say."""
+    return _Resolution(Tree(root), layout, tables, {}).listing()
 
 
 class _Resolution:
-    def __init__(self, tree: Tree, tables: Sequence[Annotation], layout: Layout, unreadable: Mapping[str, str]) -> None:
+    def __init__(self, tree: Tree, layout: Layout, tables: Sequence[Annotation], unreadable: Mapping[str, str]) -> None:
+        """`unreadable` gives the reason for each table that could not be read."""
+        if not (tree.images or tables):
+            others = [f"{count} {kind or 'other'} files" for kind, count in tree.other_kinds().most_common(2)]
+            found = f", only {' and '.join(others)}" * bool(others)
+            raise ArchloomError(f"There are no images in {tree.root}{found}. {EXPECTED} {FOR_TEXT}")
         self._tree, self._tables, self._layout, self._unreadable = tree, tables, layout, unreadable
+        self._folders = Folders(tree.images, are_classes=layout.labels == FOLDERS)
         self._notes: list[str] = []
-
-    @cached_property
-    def _folders(self) -> Folders:
-        return Folders(self._tree.images, are_classes=self._layout.labels == FOLDERS)
 
     def listing(self) -> Listing:
         chosen = self._asked_for(self._layout.labels) if self._layout.labels else self._evident()
@@ -82,14 +71,14 @@ class _Resolution:
         if setting in (FOLDERS, SUBFOLDERS):
             found = [by_folders(self._tree, self._folders, setting)]
         elif setting == NAMES:
-            found = list(filter(None, [by_names(self._tree, self._folders, is_asked_for=True)]))
+            found = [by_names(self._tree, self._folders, is_asked_for=True)]
         elif (file := setting.replace("\\", "/")) in self._unreadable:
             raise ArchloomError(self._unreadable[file])
         elif whole := [table for table in self._tables if table.name == file]:
-            found = by_columns(whole, lambda table: table.columns.possible_labels())
+            found = by_columns(whole)
         else:
             tables = [table for table in self._tables if file.rpartition(":")[0] in ("", table.name)]
-            found = by_columns(tables, lambda table: list(filter(None, [table.columns.asked_labels()])))
+            found = by_columns(tables, Columns.asked_labels)
         if len(found) > 1:
             raise self._ambiguity(found)
         if not (found and found[0].classes):
@@ -97,19 +86,20 @@ class _Resolution:
         return found[0]
 
     def _evident(self) -> Labelling:
-        columns = by_columns(self._tables, lambda table: table.columns.possible_labels())
+        """The labelling to take when --labels is not given. Refuses if the files allow several or none."""
+        columns = by_columns(self._tables)
         folders = by_folders(self._tree, self._folders)
-        are_shelves = all(map(is_container, folders.classes))
-        if len(folders.classes) > 1 and not are_shelves:
+        are_containers = all(map(is_container, folders.classes))
+        if len(folders.classes) > 1 and not are_containers:
             return self._with_class_folders(folders, columns)
         if len(columns) == 1 and columns[0].is_sure:
             return columns[0]
         if self._unreadable and not columns:
             raise ArchloomError(next(iter(self._unreadable.values())))
         named = by_names(self._tree, self._folders, is_asked_for=False)
-        if named and (not columns or any(each.agrees_with(named) for each in columns)):
+        if named.paths and (not columns or any(each.agrees_with(named) for each in columns)):
             return self._beyond_doubt(named)
-        if len(found := [*columns, *filter(None, [named])]) > 1:
+        if len(found := [*columns, named] if named.paths else columns) > 1:
             raise self._ambiguity(found)
         if found:
             return found[0]
@@ -118,7 +108,7 @@ class _Resolution:
             problem = f"{names(folders.classes)} look like parts of a collection, and no table of labels was found."
             cures = [*unread_tables(self._tree), "If they are classes, give --labels folders."]
             raise ArchloomError(f"In {self._tree.root}, {problem} {' '.join(cures)}")
-        if folders.classes and not are_shelves:  # enough to evaluate on
+        if folders.classes and not are_containers:  # enough to evaluate on
             return self._beyond_doubt(folders)
         advice = self._choices() if self._tables else " ".join([*unread_tables(self._tree), EXPECTED])
         raise ArchloomError(f"The images in {self._tree.root} have no labels. {advice}")
@@ -135,6 +125,7 @@ class _Resolution:
         return self._beyond_doubt(folders)
 
     def _beyond_doubt(self, found: Labelling) -> Labelling:
+        """The labelling itself, unless it seems to include masks or the folders may not be classes."""
         self._refuse_masks(found.setting)
         if found.setting == FOLDERS and (doubt := self._folders.doubt()):
             raise ArchloomError(f"In {self._tree.root}, {doubt}. To read the folders as they are: --labels folders.")
@@ -157,7 +148,7 @@ class _Resolution:
         return f"--labels takes folders, subfolders, names, a table or a column{tables * bool(columns)}."
 
     def _of_rows(self, entries: list[Entry], chosen: Labelling) -> list[Entry]:
-        """A repeated row counts once."""
+        """The entries without repeated rows and hidden test labels. Refuses if many images have several labels."""
         hidden = {entry.label for entry in entries if entry.part == "test"} == {"-1"}
         entries = list(dict.fromkeys(entry for entry in entries if not (hidden and entry.part == "test")))
         uses = Counter(entry.path for entry in entries)

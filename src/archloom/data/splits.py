@@ -4,30 +4,27 @@ Each family draws a number from 0 to 1 by a hash of its own name or pixels, and 
 depends on no file's name, and other images can come and go without changing it.
 """
 
+from binascii import a2b_hex
 from dataclasses import dataclass
 
 import numpy as np
 
 from archloom.data.kinship import Kinship, first_alike
-from archloom.data.listing import Part
+from archloom.data.listing import PARTS
 from archloom.storage import digest
 
-TRAIN, VALIDATION, TEST, LEFT_OUT = range(4)
-PARTS: tuple[Part, ...] = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST, LEFT_OUT = range(4)  # the first three are positions in PARTS
 
 # The share that is held out, and the number of images at which it first halves. It halves again with each doubling.
 _HELD_OUT = {TEST: (0.15, 2**17), VALIDATION: (0.10, 2**15)}
 _LARGEST_HELD_OUT_FAMILY = 1 / 3  # of the images
-_HEX = np.frombuffer(
-    bytes(int(chr(code), 16) if chr(code) in "0123456789abcdef" else 0 for code in range(256)), np.uint8
-)
 
 
 @dataclass(frozen=True)
 class History:
     """What an earlier run, whose weights are used again, did with each image."""
 
-    seen: np.ndarray  # it, or its like, has shaped the weights
+    seen: np.ndarray  # it or a close copy has shaped the weights
     trained: np.ndarray
     validated: np.ndarray
     tested: np.ndarray
@@ -35,7 +32,7 @@ class History:
 
 @dataclass(frozen=True)
 class Sides:
-    """One value for each image."""
+    """The split: each image's part, and why any was left out."""
 
     parts: np.ndarray  # LEFT_OUT for those of the three kinds below
     leaked: np.ndarray  # given for validation or testing, with kin in an earlier part
@@ -44,7 +41,7 @@ class Sides:
 
 
 def assign_parts(kin: Kinship, labels: np.ndarray, history: History | None = None) -> Sides:
-    """A part that was not given, or of which nothing is left, is drawn from the training images."""
+    """Gives each image its part. A part that was not given, or is now empty, is drawn from the training images."""
     given = np.fromiter((PARTS.index(entry.part) for entry in kin.entries), int, len(labels))
     earliest = np.full(len(labels), TEST)
     np.minimum.at(earliest, kin.families, given)
@@ -69,14 +66,15 @@ def assign_parts(kin: Kinship, labels: np.ndarray, history: History | None = Non
 
 
 def _draws(kin: Kinship) -> np.ndarray:
-    """For each image, its family's number.
+    """For each image, the number from 0 to 1 that its family draws.
 
     One member draws for all: a group, or else the largest file, which a further copy seldom displaces. That choice uses
     other bits than the draw, so large families are held out as often as small ones.
     """
     hashes, has_group = kin.records["pixel_digest"].copy(), np.array([bool(entry.group) for entry in kin.entries])
     hashes[has_group] = [digest(entry.group.encode()) for entry in kin.entries if entry.group]
-    draws, ranks = (_HEX[hashes.view(np.uint8)].reshape(-1, 2, 10) @ 16.0 ** -np.arange(1, 11)).T
+    halves = np.frombuffer(a2b_hex(hashes.tobytes()), np.uint8).reshape(-1, 2, 5)
+    draws, ranks = (halves @ 256.0 ** -np.arange(1, 6)).T  # each half of a hash as a fraction of 1
     sizes = (np.where(has_group, np.inf, kin.records[name]) for name in ("file_bytes", "longest_side"))
     order = np.lexsort((ranks, *sizes, kin.families))[::-1]
     return draws[order[first_alike(kin.families[order])]][np.argsort(order)]

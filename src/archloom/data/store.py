@@ -10,13 +10,13 @@ import numpy as np
 
 from archloom.errors import ArchloomError
 
-Shard = Path | np.ndarray  # images end to end
+type Shard = Path | np.ndarray  # images end to end
 
 _opened = weakref.WeakValueDictionary[str, "PixelStore"]()
 
 
 class PixelStore:
-    """A store is pickled as its key alone. The receiving process must have opened one with that key."""
+    """Decoded images by row. It is pickled as its key alone, so the receiver must have opened one with that key."""
 
     def __init__(self, key: str, shape: tuple[int, int], places: np.ndarray, *shards: Shard) -> None:
         """`places` has each row's shard and its position there."""

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 from archloom.errors import names
 
 if TYPE_CHECKING:  # `archloom --help` imports this file, and must not wait for numpy
-    from archloom.inference.intervals import Interval
-    from archloom.inference.metrics import ClassFigures, Figures
+    from archloom.inference.metrics import ClassFigures, Figures, Interval
 
 _MOST_NAMED = 5
 
@@ -29,13 +28,13 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def scope(figures: Figures, part: str) -> str:
-    """What follows the accuracy: the images that it was measured on, and its interval."""
+    """The words that follow an accuracy: the images that it was measured on, and its interval."""
     images = counted(figures.images, "image" if part == "all" else f"{part} image")
     return f"on {images} (95% interval {span(figures.interval)})"
 
 
 def comparisons(figures: Figures) -> list[str]:
-    """What the accuracy stands beside."""
+    """Sentences that put the accuracy in context: baselines, the known classes alone, and related images."""
     baseline, lines = figures.baseline, []
     if figures.chance < 1:
         lines += [
@@ -87,16 +86,12 @@ def _guessing(figures: Figures) -> list[str]:
         # A mean of recalls is not exact in floating point.
         ("chance", figures.beats_chance, figures.balanced_accuracy > figures.chance + 1e-9),
     )
-    behind = [rival for rival, beats, is_ahead in verdicts if not is_ahead]
-    unproven = [rival for rival, beats, is_ahead in verdicts if is_ahead and not beats]
-    return [
-        start + " or than ".join(rivals) + "."
-        for start, rivals in (
-            ("On these images the model is no better than ", behind),
-            ("The model's lead could be luck: it may be no better than ", unproven),
-        )
-        if rivals
-    ]
+    lines = []
+    if behind := [rival for rival, _, is_ahead in verdicts if not is_ahead]:
+        lines.append(f"On these images the model is no better than {' or than '.join(behind)}.")
+    if unproven := [rival for rival, beats, is_ahead in verdicts if is_ahead and not beats]:
+        lines.append(f"The model's lead could be luck: it may be no better than {' or than '.join(unproven)}.")
+    return lines
 
 
 def _weak_classes(figures: Figures) -> list[str]:

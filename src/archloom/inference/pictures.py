@@ -24,7 +24,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
-ImageSource = str | os.PathLike[str] | Packed | bytes | Image.Image | np.ndarray
+type ImageSource = str | os.PathLike[str] | Packed | bytes | Image.Image | np.ndarray
 
 
 class UnreadableImageError(ArchloomError):
@@ -40,7 +40,7 @@ class Picture(NamedTuple):
 
 
 def open_picture(source: ImageSource, detail: int = DETAIL_PIXELS, pages: int = 1) -> Picture:
-    """A file of exactly so many grey `pages` gives one channel for each. Of any other, the first page is read."""
+    """Decodes an image. A file of exactly `pages` grey pages has a channel in each; any other gives its first page."""
     try:
         if isinstance(source, Image.Image):
             return _from_pillow(source, max(source.size), pages)
@@ -64,7 +64,7 @@ def open_picture(source: ImageSource, detail: int = DETAIL_PIXELS, pages: int = 
 
 
 def as_file(image: Any) -> bytes:
-    """For a Pillow image or an array: content from which `open_picture` gives the same picture."""
+    """A Pillow image or an array as the bytes of a file, from which `open_picture` gives the same picture."""
     picture, file = open_picture(image if isinstance(image, Image.Image) else np.asarray(image)), io.BytesIO()
     if isinstance(picture.pixels, np.ndarray):
         np.save(file, np.asarray(image) if picture.unused_bands else picture.pixels)
@@ -78,7 +78,8 @@ def _from_pillow(image: Image.Image, longest_side: int, pages: int) -> Picture:
     if image.format not in (None, "JPEG", "MPO") and getattr(image, "is_animated", False):  # MPO adds only previews
         size, start, first = image.size, image.tell(), first.copy()
         if image.format == "TIFF":
-            alike = [_upright(page).copy() if at < pages else page for at, page in _pages(image, size)]
+            full = (page for page in ImageSequence.Iterator(image) if page.size == size)  # others are previews
+            alike = [_upright(page).copy() if at < pages else page for at, page in enumerate(full)]
             count = len(alike)
             image.seek(start)
             if count == pages > 1 and len(first.getbands()) == 1 and first.mode != "P":
@@ -89,12 +90,8 @@ def _from_pillow(image: Image.Image, longest_side: int, pages: int) -> Picture:
     return Picture(np.asarray(first)[..., None] if is_deep else first, longest_side, count - 1)
 
 
-def _pages(image: Image.Image, size: tuple[int, int]) -> Any:
-    return enumerate(page for page in ImageSequence.Iterator(image) if page.size == size)  # others are previews
-
-
 def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's own function rewrites all the EXIF data, and fails on a fault in any of it."""
+    """The image turned as its EXIF tag says. Pillow's `exif_transpose` fails on a fault in any other tag."""
     image.load()  # which turns a TIFF, and removes its tag
     try:
         turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
@@ -113,7 +110,7 @@ def _from_samples(first: list[np.ndarray], count: int, has_alpha: bool, orientat
 
 
 def _of_bands(samples: np.ndarray, has_alpha: bool) -> Picture:
-    """The first three bands stand for red, green and blue. A second without a third is green and blue."""
+    """The picture whose red, green and blue are the first three bands. Of two, the second is green and blue."""
     side = max(samples.shape[:2])
     if samples.dtype == np.uint8 and has_alpha:
         return Picture(Image.fromarray(samples), side)
@@ -126,7 +123,7 @@ def _of_bands(samples: np.ndarray, has_alpha: bool) -> Picture:
 
 
 def _from_array(pixels: Any) -> Picture:
-    """From an array or tensor with its channels first, last or absent."""
+    """The picture in an array or tensor with its channels first, last or absent."""
     array = np.asarray(pixels)
     if array.ndim == 3 and array.shape[2] > 4:
         array = array.transpose(1, 2, 0)

@@ -1,10 +1,10 @@
 """Classifying images with an exported model."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import batched, repeat
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +21,7 @@ from archloom.storage import explain
 
 _BATCH = 16
 
-Opening = Callable[[Any], Picture]
+type Opening = Callable[[Any], Picture]
 
 
 class _Metadata(BaseModel):
@@ -57,7 +57,7 @@ class Predictor:
         self._fixed_batch = next((each for each in self._input.shape[:1] if isinstance(each, int)), None)
 
     def refuse_a_misfit(self, name: str | Path) -> None:
-        """Other tools may have changed the graph and kept the metadata."""
+        """Refuses a graph that does not match its metadata, as after another tool has changed it."""
         batch, cure = self._fixed_batch or 1, "Export it from its run again."
         try:
             shape = self._run(np.zeros((batch, 3, self.size, self.size), np.float32)).shape
@@ -71,7 +71,7 @@ class Predictor:
             )
 
     def logits(self, images: np.ndarray) -> np.ndarray:
-        """For float32 images in 0..1, shaped N×3×size×size."""
+        """The logits for float32 images in 0..1, shaped N×3×size×size."""
         if (batch := self._fixed_batch) is None:
             return self._run(images)
         batches = np.resize(images, (-(-len(images) // batch), batch, *images.shape[1:]))  # repeats fill the last
@@ -90,15 +90,10 @@ class Predictor:
 
         `opening` stands in for `open`, for a caller that wants to see the pictures too.
         """
-        workers, opening = usable_cores(), opening or self.open
-        pending: deque[Future[list[Prediction | UnreadableImageError]]] = deque()
+        workers, batches = usable_cores(), batched(sources, _BATCH, strict=False)
         with ThreadPoolExecutor(workers) as pool:
-            for start in range(0, len(sources), _BATCH):
-                pending.append(pool.submit(self._predict_batch, sources[start : start + _BATCH], opening))
-                if len(pending) > 2 * workers:
-                    yield from pending.popleft().result()
-            for future in pending:
-                yield from future.result()
+            for answers in pool.map(self._predict_batch, batches, repeat(opening or self.open), buffersize=2 * workers):
+                yield from answers
 
     def _predict_batch(
         self, sources: Sequence[ImageSource], opening: Opening
