@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup test demo bench gpu
+.PHONY: setup test quick demo bench gpu
 
 setup: .venv/installed
 
@@ -15,7 +15,11 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --dist worksteal
+
+quick: setup
+	$(BIN)/ruff check .
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
 
 demo: setup
 	$(BIN)/archloom demo

@@ -56,7 +56,7 @@ class Study:
         size, width, epochs = _SCALES[space]
         settings = MixPathSettings.model_validate({"norm": norm, "width": width, "search_epochs": epochs})
         run = Run(Request(budget=Budget(), size=size, seed=seed, tables=[settings]), self.run_folder(space, norm, seed))
-        method = MixPath(SearchContext(run, self.dataset.train, CPU, Throughput(work_per_second=1)), space)
+        method = MixPath(SearchContext(run, self.dataset.train, CPU, Throughput(cost_per_second=1)), space)
         if not run.folder.supernet.exists():
             run.folder.work.mkdir(parents=True, exist_ok=True)
             method.train_supernet(Deadline()).write_with(method.supernet.network, run.folder.supernet)

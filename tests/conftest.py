@@ -34,7 +34,7 @@ def _brisk(monkeypatch):
 
     The runs that fixtures share between tests, and those in other processes, do all three in full.
     """
-    time_calls, throughput = session.time_calls, Throughput(work_per_second=1e10)
+    time_calls, throughput = session.time_calls, Throughput(cost_per_second=1e10)
     monkeypatch.setattr("archloom.stages.lineup.measure_throughput", lambda _, backend, __: (backend, throughput))
     monkeypatch.setattr(session, "time_calls", lambda opened, seconds: time_calls(opened, 0))
     monkeypatch.setattr("archloom.tasks.classification.learner.write_report", lambda *_: None)

@@ -83,7 +83,7 @@ def context_for(images, *tables, budget=None, folder=None, **options):
     folder = RunFolder(folder or Path(tempfile.mkdtemp(dir=cache_folder("runs"))))
     folder.work.mkdir(exist_ok=True)
     run = Run(Request(budget=budget or Budget(), tables=tables, **options), folder)
-    return SearchContext(run, images, CPU, Throughput(work_per_second=1e10))
+    return SearchContext(run, images, CPU, Throughput(cost_per_second=1e10))
 
 
 def untrained(name):

@@ -99,6 +99,6 @@ def test_a_step_s_time_has_a_fixed_part():
     """The timings are of 2 ms, and 1 ms more for each million of work."""
     found = Throughput.through([1e6, 8e6], [3e-3, 10e-3])
     assert found.training_seconds(20e6, images=100) == pytest.approx(2.2)
-    assert found.affordable_work(2.2, images=100) == pytest.approx(20e6)
+    assert found.affordable_cost(2.2, images=100) == pytest.approx(20e6)
     noisy = Throughput.through([1e6, 8e6], [3e-3, 2.9e-3])
-    assert 0 < noisy.affordable_work(0.1, images=100) < noisy.affordable_work(1, images=100) < 1e9
+    assert 0 < noisy.affordable_cost(0.1, images=100) < noisy.affordable_cost(1, images=100) < 1e9

@@ -132,7 +132,7 @@ def test_a_given_test_image_of_a_trained_group_is_not_scored(folder):
     assert {path.split("/")[1] for path in read_dataset(folder / "list.csv").split.test} == {"7.png"}
 
 
-@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "xztar"])
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "xztar", "zstdtar"])
 def test_an_archive(folder, tmp_path, kind):
     expected = contents(folder)
     (folder / "NA" / "._0.png").write_text("from macOS")
@@ -156,7 +156,7 @@ def test_an_archive_reaches_nothing_outside_itself(folder, tmp_path):
     assert not [*tmp_path.parent.rglob("escaped.png"), *cache_folder("").rglob("escaped.png")]
 
 
-@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "zstdtar"])
 def test_a_cut_off_archive_is_refused(folder, tmp_path, kind):
     path = shutil.make_archive(tmp_path / "all", kind, folder)
     os.truncate(path, 512 * (os.stat(path).st_size // 1024))  # noqa: PTH116

@@ -128,4 +128,4 @@ def test_costs_from_one_pass_equal_those_of_each_frozen_network(space):
         sets = map(choices.sets, range(len(choices.names)))
         selection = tuple(each[rng.integers(len(each))] for each in sets)
         cost, counts = costs.cost(selection), count_network(choices.freeze(selection), 16)
-        assert (cost.params, cost.macs, cost.work) == (counts.params, counts.macs, counts.work)
+        assert (cost.params, cost.macs, cost.training_cost) == (counts.params, counts.macs, counts.training_cost)

@@ -7,6 +7,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from compression import zstd
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,7 +20,8 @@ from archloom.inference.files import is_clutter, is_image_name
 _LARGEST_MEMBER = 1 << 30
 _LONGEST_PADDING = 1 << 24
 _UTF8_FLAG = 0x800
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
+_CODEC_ERRORS = (gzip.BadGzipFile, zlib.error, lzma.LZMAError, zstd.ZstdError)
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, *_CODEC_ERRORS, EOFError, RuntimeError)
 
 type Name = tuple[str, ...]
 type Members = Iterator[tuple[Name, bytes | Name]]  # the content, or the member that a link points to

@@ -27,7 +27,7 @@ from archloom.storage import cache_folder, digest, stamp
 type Data = str | os.PathLike[str] | Any
 
 _NAMED = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "fashion-mnist": "FashionMNIST"}
-_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 
 def is_on_disk(data: Data) -> bool:

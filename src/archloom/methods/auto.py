@@ -56,12 +56,12 @@ def _choose(context: SearchContext) -> tuple[Method | None, tuple[str, ...], tup
     except UnreachableWeightsError as error:
         if has_own_zoo:
             raise
-        is_ample = is_large and _has_time_for(context.policy.search.modest_work, context)
+        is_ample = is_large and _has_time_for(context.policy.search.modest_training_cost, context)
         return None, ("mixpath" if is_ample else "relational",), (f"{_OFFLINE} {error}",)
     assert isinstance(assembly, BlockAssembly)
     if context.budget.exceeded_by(assembly.smallest(), LATENCY_MARGIN):
         return None, ("relational",), (_CRAMPED,)
-    if not has_own_zoo and _has_time_for(assembly.space.cost(deepest := assembly.deepest()).work, context):
+    if not has_own_zoo and _has_time_for(assembly.space.cost(deepest := assembly.deepest()).training_cost, context):
         if deepest.last.stop <= policy.fewest_units:
             return None, ("assemble", "relational"), (_CRAMPED,)
         if is_large:
@@ -69,9 +69,10 @@ def _choose(context: SearchContext) -> tuple[Method | None, tuple[str, ...], tup
     return assembly, ("assemble",), ()
 
 
-def _has_time_for(work: float, context: SearchContext) -> bool:
+def _has_time_for(training_cost: float, context: SearchContext) -> bool:
     """Whether a network with this training cost could be trained well from scratch."""
-    seconds, epoch = context.run.plan.seconds_left, context.throughput.training_seconds(work, context.training_images)
+    seconds = context.run.plan.seconds_left
+    epoch = context.throughput.training_seconds(training_cost, context.training_images)
     epochs = context.run.request.epochs if seconds is None else seconds / epoch
     return (epochs or 0) >= context.policy.auto.ample_epochs
 

@@ -102,7 +102,7 @@ class GivenArchitecture(Method):
         largest = min(donor.native_size, math.inf if self._request.training.pretrained else max(native, 32))
         for size in reversed(useful_sizes(native)):
             is_possible = size <= largest and donor.runs_at(size)
-            if is_possible and count_network(donor.features(size), size).work <= self._context.affordable_work:
+            if is_possible and count_network(donor.features(size), size).training_cost <= self._context.affordable_cost:
                 return size
         return next(filter(donor.runs_at, useful_sizes(donor.native_size)), donor.native_size)
 

@@ -34,7 +34,7 @@ class SearchPolicy(Value):
     # throughput of a small network at 64 px, which larger ones exceed nearly twofold.
     fine_tuning_images: float = 150
     from_scratch_images: float = 1200
-    modest_work: float = 60e6  # the training cost of a network from scratch that nothing else bounds
+    modest_training_cost: float = 60e6  # the training cost of a network from scratch that nothing else bounds
     held_out_share: float = 0.15  # of the training images, for a search to score on
     head_images: int = 768  # that a classifier is fitted to where no search has done it
     proposals: int = 3  # of a search that proposes only a few; and as many fallbacks
@@ -87,7 +87,7 @@ class RacePolicy(Value):
     untimed_finalists: int = 4
     shortest_rung_seconds: float = 1.5
     rung_epoch_share: float = 0.2  # at most, of the epochs that are of use to the recipe
-    work_power: float = 0.6  # a finalist's time grows with this power of its training cost
+    cost_power: float = 0.6  # a finalist's time grows with this power of its training cost
     hopeless_loss: float = 1.3  # times the leader's; a finalist with more is pruned
     validation_images: int = 1000
     validation_images_per_class: int = 5
@@ -105,7 +105,7 @@ class TeacherPolicy(Value):
     least_advantage: float = 1.7  # the teacher's training cost over the student's
     least_cover: float = 0.3  # the share of the images that it must have time for
     most_images: int = 100_000
-    untimed_work: float = 250e6  # the most training cost of a teacher in a run that is sized by epochs,
+    untimed_training_cost: float = 250e6  # the most training cost of a teacher in a run that is sized by epochs,
     epochs_worth_tuning: int = 20  # where it is fine-tuned from so many epochs on
     tuning_share: float = 0.75  # of its time
     tuning_epochs: float = 4

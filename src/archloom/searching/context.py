@@ -69,20 +69,20 @@ class SearchContext:
         return len(self.images) + self.further_images
 
     @property
-    def affordable_work(self) -> float:
+    def affordable_cost(self) -> float:
         """The highest training cost at which the training time still gives fine-tuning a fair number of steps."""
-        return self._work_within(self.training_seconds, self.policy.search.fine_tuning_images)
+        return self._cost_within(self.training_seconds, self.policy.search.fine_tuning_images)
 
-    def scratch_work(self, seconds: float | None) -> float:
+    def scratch_cost(self, seconds: float | None) -> float:
         """The same for training from random weights in `seconds`."""
         if seconds is None and self.budget == Budget():
-            return self.policy.search.modest_work
-        return self._work_within(seconds, self.policy.search.from_scratch_images)
+            return self.policy.search.modest_training_cost
+        return self._cost_within(seconds, self.policy.search.from_scratch_images)
 
-    def _work_within(self, seconds: float | None, images: float) -> float:
+    def _cost_within(self, seconds: float | None, images: float) -> float:
         if seconds is None:
             return math.inf
-        return self.throughput.affordable_work(seconds, images * math.sqrt(self.training_images))
+        return self.throughput.affordable_cost(seconds, images * math.sqrt(self.training_images))
 
     def start_search_training(self, images: ImageSet, recipe: Recipe, network: nn.Module, size: int) -> Trainer:
         """Returns a trainer that fits in memory. The run's first search chooses the augmentations for all."""

@@ -34,9 +34,9 @@ class Region:
         self.objectives = self._limits.metrics if self._limits.metrics.size else np.array([MACS])
         self.cheapest = self._cheapest(costs.priced(self._limits, self._samples))
 
-    def _samples(self, work: np.ndarray) -> list[Selection]:
+    def _samples(self, training_cost: np.ndarray) -> list[Selection]:
         drawn = np.random.default_rng(0).integers(self.lengths, size=(9, len(self.sets)))
-        return [self.selection(genome) for genome in (self._cheapest(work), self.lengths - 1, *drawn)]
+        return [self.selection(genome) for genome in (self._cheapest(training_cost), self.lengths - 1, *drawn)]
 
     def _cheapest(self, prices: np.ndarray) -> np.ndarray:
         return np.array(

@@ -13,11 +13,11 @@ from archloom.targets.cost import Cost
 
 
 class Scaler:
-    """The cost model of a ladder of architectures. Latency grows with work, from the nearest that has been timed."""
+    """The cost model of a ladder of architectures. Latency is scaled from the nearest one that has been timed."""
 
-    def __init__(self, context: SearchContext, most_work: float, budget: Budget | None = None) -> None:
+    def __init__(self, context: SearchContext, cost_ceiling: float, budget: Budget | None = None) -> None:
         """It keeps to the run's limits, unless it is given another `budget`."""
-        self._budget, self._most_work = budget or context.budget, most_work
+        self._budget, self._cost_ceiling = budget or context.budget, cost_ceiling
         self._target, self._fallbacks = context.target, context.policy.search.proposals
         self._costs: dict[str, Cost] = {}
 
@@ -46,8 +46,8 @@ class Scaler:
         cost, timed = self._known(architecture), [each for each in self._costs.values() if each.latency_ms]
         if cost.latency_ms is not None or not timed:
             return cost
-        nearest = min(timed, key=lambda each: abs(math.log(each.work / cost.work)))
-        return replace(cost, latency_ms=(nearest.latency_ms or 0) * cost.work / nearest.work)
+        nearest = min(timed, key=lambda each: abs(math.log(each.training_cost / cost.training_cost)))
+        return replace(cost, latency_ms=(nearest.latency_ms or 0) * cost.training_cost / nearest.training_cost)
 
     def _known(self, architecture: Architecture) -> Cost:
         if (key := architecture.model_dump_json()) not in self._costs:
@@ -56,4 +56,4 @@ class Scaler:
 
     def _fits(self, architecture: Architecture) -> bool:
         cost = self.estimate(architecture)
-        return cost.work <= self._most_work and not self._budget.exceeded_by(cost, LATENCY_MARGIN)
+        return cost.training_cost <= self._cost_ceiling and not self._budget.exceeded_by(cost, LATENCY_MARGIN)

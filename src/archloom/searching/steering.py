@@ -66,10 +66,10 @@ class Steering:
         ceilings = [(_unit(prices[..., kind]), partial(self._excess, int(kind))) for kind in self._limits.metrics]
         self._bounds: list[_Bound] = [*self._floors, *ceilings]  # the limits have the last word
 
-    def _samples(self, work: np.ndarray) -> list[Selection]:
+    def _samples(self, training_cost: np.ndarray) -> list[Selection]:
         rng = np.random.default_rng(0)
         drawn = [self._space.derive(self._masked(rng.random(self._offered.shape))) for _ in range(20)]
-        return [self._cheapest(work), *drawn]
+        return [self._cheapest(training_cost), *drawn]
 
     def _masked(self, scores: np.ndarray) -> np.ndarray:
         return np.where(self._offered, scores, -np.inf)

@@ -14,7 +14,7 @@ from archloom.targets.catalogue import DEFAULT_TARGET
 from archloom.targets.contract import Target
 from archloom.targets.cost import Cost
 from archloom.targets.counting import MACS_PER_ACTIVATION, counting_macs
-from archloom.targets.vectors import LATENCY, MACS, PARAMS, WORK, Limits, as_cost
+from archloom.targets.vectors import LATENCY, MACS, PARAMS, TRAINING_COST, Limits, as_cost
 
 _WRITTEN, _DEPTHWISE_MACS, _PASSED, _LAYERS = range(2, 6)  # what is counted, after parameters and MACs
 _FREE_IN_THE_EXPORT = (nn.Identity, nn.BatchNorm2d, nn.Flatten, Zero)
@@ -63,7 +63,7 @@ class ChoiceCosts:
         to time, the cheapest first.
         """
         if LATENCY in limits.metrics:
-            self._fit_latency(samples(self.prices()[..., WORK]))
+            self._fit_latency(samples(self.prices()[..., TRAINING_COST]))
         return limits.price(self.prices())
 
     def _fit_latency(self, selections: list[Selection]) -> None:

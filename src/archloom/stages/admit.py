@@ -44,7 +44,7 @@ class Admit(Stage):
     def _plan_the_race(self, first: Trial) -> int:
         """Sets the race's share of the time, and returns how many finalists like this one it has time for."""
         learner, plan = self._learner, self._run.plan
-        seconds_an_image = learner.context.throughput.training_seconds(first.cost.work, 1)
+        seconds_an_image = learner.context.throughput.training_seconds(first.cost.training_cost, 1)
         is_fine_tuned = all(method.recipe is FINE_TUNING for method in learner.methods.values())
         epoch_seconds = seconds_an_image * learner.context.training_images
         learner.state.race_share = plan.race_share(epoch_seconds if is_fine_tuned else None)

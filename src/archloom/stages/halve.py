@@ -97,7 +97,7 @@ class Halve(Stage):
 
     def _shares(self, survivors: list[Trial]) -> list[float]:
         """Each one's time, relative to the average. In equal time a small network would lead by more than it ends."""
-        weights, count = [trial.cost.work**self._policy.work_power for trial in survivors], len(survivors)
+        weights, count = [trial.cost.training_cost**self._policy.cost_power for trial in survivors], len(survivors)
         if (workers := self._executor.width) > 1:  # the rung lasts as long as its longest trainings
             return [weight / max(weights) * count / math.ceil(count / workers) for weight in weights]
         return [weight * count / sum(weights) for weight in weights]

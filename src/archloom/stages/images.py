@@ -115,18 +115,19 @@ class ImageLearner(Learner, ABC):
 
     def _closing_seconds(self, cost: Cost) -> float:
         dataset, throughput = self.dataset, self.context.throughput
-        latency_ms = cost.latency_ms or 1e3 * throughput.forward_seconds(cost.work, usable_cores())
+        latency_ms = cost.latency_ms or 1e3 * throughput.forward_seconds(cost.training_cost, usable_cores())
         images = len(dataset.validation) + min(len(dataset.train), CALIBRATION_IMAGES)
         timing = 100 * latency_ms / 1e3  # the calls of a slow network; a fast one's fit in the fixed part
-        scoring = throughput.forward_seconds(cost.work, images) + dataset.testing_seconds(latency_ms)
+        scoring = throughput.forward_seconds(cost.training_cost, images) + dataset.testing_seconds(latency_ms)
         return 4 + cost.params / 5e6 + timing + 1.2 * scoring
 
     def shortest_run_seconds(self, cost: Cost) -> float:
         """The time to start a network of this cost, choose its augmentation, train it for a few steps and close."""
         images, throughput = len(self.dataset.train), self.context.throughput
         passes = 9  # the probe, the norms, and one for each augmentation to test
-        opening = throughput.forward_seconds(cost.work, passes * min(images, CALIBRATION_IMAGES))
-        return opening + throughput.training_seconds(cost.work, min(1000, 2 * images)) + self._closing_seconds(cost)
+        opening = throughput.forward_seconds(cost.training_cost, passes * min(images, CALIBRATION_IMAGES))
+        training = throughput.training_seconds(cost.training_cost, min(1000, 2 * images))
+        return opening + training + self._closing_seconds(cost)
 
 
 class ChooseAugmentation(Stage):

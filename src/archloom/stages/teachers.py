@@ -35,7 +35,7 @@ class TeacherState(State):
 class _Option(NamedTuple):
     name: str
     size: int
-    work: float
+    cost: float  # the training cost
 
 
 class ChooseTeacher(Stage):
@@ -49,7 +49,7 @@ class ChooseTeacher(Stage):
         self._donors: dict[str, Donor] = {}
 
     def run(self, trials: list[Trial], deadline: Deadline) -> list[Trial]:
-        self._state.teacher = self._choose(trials[0].cost.work)
+        self._state.teacher = self._choose(trials[0].cost.training_cost)
         return trials
 
     def load(self, name: str) -> Donor:
@@ -61,12 +61,12 @@ class ChooseTeacher(Stage):
     def release(self) -> None:
         self._donors.clear()
 
-    def _choose(self, student_work: int) -> Teacher | None:
+    def _choose(self, student_cost: int) -> Teacher | None:
         options = self._options()
         while options:
             needed = options[0].name  # the smallest is timed
             try:
-                if teacher := self._best(options, student_work):
+                if teacher := self._best(options, student_cost):
                     self.load(needed := teacher.name)
                 return teacher
             except UnreachableWeightsError as error:
@@ -80,32 +80,32 @@ class ChooseTeacher(Stage):
         if self._named:
             donor = self.load(self._named)
             sizes = tuple(filter(donor.runs_at, sizes)) or (donor.native_size,)
-            by_pixel = {self._named: count_network(donor.features(sizes[0]), sizes[0]).work / sizes[0] ** 2}
-        return [_Option(name, size, work * size**2) for name, work in by_pixel.items() for size in sizes]
+            by_pixel = {self._named: count_network(donor.features(sizes[0]), sizes[0]).training_cost / sizes[0] ** 2}
+        return [_Option(name, size, cost * size**2) for name, cost in by_pixel.items() for size in sizes]
 
-    def _best(self, options: list[_Option], student_work: int) -> Teacher | None:
+    def _best(self, options: list[_Option], student_cost: int) -> Teacher | None:
         """The largest that there is time to fine-tune, or else to run, if it is clearly larger than the student."""
         policy, seconds = self._policy, self._run.plan.teacher_seconds()
-        images, least = min(self._context.training_images, policy.most_images), policy.least_advantage * student_work
+        images, least = min(self._context.training_images, policy.most_images), policy.least_advantage * student_cost
         if seconds is None:
-            to_run = policy.untimed_work
+            to_run = policy.untimed_training_cost
             to_tune = to_run if (self._run.request.epochs or 0) >= policy.epochs_worth_tuning else 0
         else:
-            work = seconds * self._work_a_second(options[0])
+            affordable = seconds * self._cost_per_second(options[0])
             # In forward passes of one image: two epochs and the targets; then the probe and the norms.
-            to_run, to_tune = work / images, work / (7 * images + 2500)
+            to_run, to_tune = affordable / images, affordable / (7 * images + 2500)
 
         def largest(low: float, high: float) -> _Option | None:
-            return max((each for each in options if low <= each.work <= high), key=lambda each: each.work, default=None)
+            return max((each for each in options if low <= each.cost <= high), key=lambda each: each.cost, default=None)
 
         tuned = largest(least, to_tune)
         best = tuned or largest(0, to_run) or options[0]
-        if not (self._named or (to_run >= policy.least_cover * best.work and best.work >= least)):
+        if not (self._named or (to_run >= policy.least_cover * best.cost and best.cost >= least)):
             return None
         return Teacher(name=best.name, size=best.size, is_tuned=tuned is not None)
 
-    def _work_a_second(self, option: _Option) -> float:
-        """Measured, as a forward pass of a large network is far faster than the training of a small one suggests."""
+    def _cost_per_second(self, option: _Option) -> float:
+        """Times the teacher, whose forward pass is far faster than the training of a small one suggests."""
         network = copy.deepcopy(self.load(option.name).features(option.size))  # the donor's own units stay on the CPU
         images, backend = self._context.images[:_TIMED_IMAGES], self._context.backend
-        return option.work * len(images) / backend.time(lambda: run_over(network, images, option.size, backend))
+        return option.cost * len(images) / backend.time(lambda: run_over(network, images, option.size, backend))

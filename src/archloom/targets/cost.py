@@ -14,7 +14,7 @@ class Cost:
     params: int
     macs: int
     latency_ms: float | None = None  # None if it has been neither timed nor estimated
-    work: int = 0  # the training cost: proportional to the time it takes to train on one example
+    training_cost: int = 0  # proportional to the time it takes to train on one example
 
     def limited(self) -> dict[str, Any]:
         """The metrics that a budget can limit, by name."""

@@ -36,7 +36,7 @@ def count_layer(layer: nn.Module, inputs: Tensor) -> tuple[Cost, Tensor]:
     for hook in hooks:
         hook.remove()
     macs, params = counted(), sum(parameter.numel() for parameter in layer.parameters())
-    return Cost(params, macs, work=macs + MACS_PER_ACTIVATION * sum(activations)), output
+    return Cost(params, macs, training_cost=macs + MACS_PER_ACTIVATION * sum(activations)), output
 
 
 def count_network(network: nn.Module, size: int) -> Cost:

@@ -14,7 +14,7 @@ class _Speed(Document):
 
 
 def tables_folder() -> Path:
-    return cache_folder("units-1")
+    return cache_folder("units-2")
 
 
 def timings_file(name: str) -> Path:

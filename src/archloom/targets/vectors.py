@@ -8,7 +8,7 @@ from archloom.targets.budget import LATENCY_MARGIN, Budget
 from archloom.targets.cost import Cost
 
 METRICS = [field.name for field in fields(Cost)]
-PARAMS, MACS, LATENCY, WORK = map(METRICS.index, ("params", "macs", "latency_ms", "work"))
+PARAMS, MACS, LATENCY, TRAINING_COST = map(METRICS.index, ("params", "macs", "latency_ms", "training_cost"))
 
 
 def as_vector(cost: Cost) -> np.ndarray:
@@ -17,7 +17,8 @@ def as_vector(cost: Cost) -> np.ndarray:
 
 def as_cost(vector: np.ndarray) -> Cost:
     """A latency of zero stands for one that is unknown."""
-    return Cost(round(vector[PARAMS]), round(vector[MACS]), float(vector[LATENCY]) or None, round(vector[WORK]))
+    params, macs, training_cost = (round(vector[each]) for each in (PARAMS, MACS, TRAINING_COST))
+    return Cost(params, macs, float(vector[LATENCY]) or None, training_cost)
 
 
 def accumulated(parts: np.ndarray) -> np.ndarray:
@@ -46,4 +47,4 @@ class Limits:
 
     def price(self, costs: np.ndarray) -> np.ndarray:
         """One figure for each cost vector: the sum of its shares of the limits, or without any its training cost."""
-        return (costs / self.vector).sum(-1) if self.metrics.size else costs[..., WORK]
+        return (costs / self.vector).sum(-1) if self.metrics.size else costs[..., TRAINING_COST]

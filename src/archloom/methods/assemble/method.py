@@ -53,9 +53,8 @@ class BlockAssembly(Method):
         tables = {name: unit_tables(donor, accepted[name], context) for name, donor in self.donors.items()}
         max_blocks, budget = 1 if self._whole_only else self.settings.max_blocks, context.budget
         reference_ms = 0 if budget.latency_ms is None else context.target.reference_ms()
-        return Space(
-            tables, context.images.classes, budget, context.affordable_work, max_blocks, self._whole_only, reference_ms
-        )
+        classes, affordable = context.images.classes, context.affordable_cost
+        return Space(tables, classes, budget, affordable, max_blocks, self._whole_only, reference_ms)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -69,8 +68,8 @@ class BlockAssembly(Method):
         context, policy = self.context, self._policy
         fewest, affordable = policy.probe_images
         if self.seconds is not None:
-            work = statistics.mean(self.space.cost(route).work for route in survey_order(self.space))
-            affordable = min(affordable, int(self.seconds / context.throughput.forward_seconds(work, policy.passes)))
+            typical = statistics.mean(self.space.cost(route).training_cost for route in survey_order(self.space))
+            affordable = min(affordable, int(self.seconds / context.throughput.forward_seconds(typical, policy.passes)))
         for_the_classes = min(policy.probe_images_per_class * context.images.classes, 2 * policy.probe_images[1])
         return max(affordable, fewest, for_the_classes)
 

@@ -13,7 +13,7 @@ from archloom.networks.stitch import Shape, Stitch
 from archloom.searching.routes import Route
 from archloom.targets.budget import Budget
 from archloom.targets.cost import Cost
-from archloom.targets.vectors import LATENCY, MACS, WORK, Limits, accumulated, as_cost, as_vector
+from archloom.targets.vectors import LATENCY, MACS, TRAINING_COST, Limits, accumulated, as_cost, as_vector
 
 _LEAST_REDUCTION = 8  # features of a finer grid see too little of the image to classify it
 
@@ -34,7 +34,7 @@ class Space:
         tables: Mapping[str, Mapping[int, UnitTable]],
         classes: int,
         budget: Budget,
-        affordable_work: float,
+        affordable_cost: float,
         max_blocks: int,
         whole_only: bool = False,
         reference_ms: float = 0,
@@ -50,7 +50,7 @@ class Space:
         self._entries = cache(self._find_entries)
         self.limits = Limits(budget)
         # Training time is no hard limit: however short it is, the cheapest networks stay in.
-        self._most_work = max(affordable_work, 1.5 * self.cost_vector(self.smallest())[WORK])
+        self._cost_ceiling = max(affordable_cost, 1.5 * self.cost_vector(self.smallest())[TRAINING_COST])
 
     def unit_count(self, donor: str) -> int:
         return len(next(iter(self.tables[donor].values())).shapes)
@@ -70,11 +70,11 @@ class Space:
     def smallest(self) -> Route:
         """Of each donor's shortest route, the one that goes least over the hard limits, and then the cheapest."""
 
-        def excess_then_work(route: Route) -> tuple[float, float]:
+        def excess_then_training_cost(route: Route) -> tuple[float, float]:
             costs = self.cost_vector(route)
-            return max(1, self.limits.share_used(costs)), costs[WORK]
+            return max(1, self.limits.share_used(costs)), costs[TRAINING_COST]
 
-        return min((stem.stopping_at(self._least_stop(stem)) for stem in self.stems), key=excess_then_work)
+        return min((stem.stopping_at(self._least_stop(stem)) for stem in self.stems), key=excess_then_training_cost)
 
     def endings(self, route: Route) -> list[Route]:
         """Every way to end the route's last block that fits the limits."""
@@ -132,7 +132,7 @@ class Space:
 
     def _affordable_stops(self, route: Route) -> list[int]:
         costs = self._costs_by_stop(route)
-        fitting = np.flatnonzero(self.limits.admit(costs) & (costs[:, WORK] <= self._most_work))
+        fitting = np.flatnonzero(self.limits.admit(costs) & (costs[:, TRAINING_COST] <= self._cost_ceiling))
         return (route.last.start + 1 + fitting).tolist()
 
     def _costs_by_stop(self, route: Route) -> np.ndarray:
@@ -157,7 +157,7 @@ class Space:
 
 def _dense_layer(params: int, macs: int, ms_per_mac: float) -> np.ndarray:
     """The cost vector of a stitch or a head, at the speed of its donor."""
-    return as_vector(Cost(params, macs, macs * ms_per_mac, work=macs))
+    return as_vector(Cost(params, macs, macs * ms_per_mac, training_cost=macs))
 
 
 def _pick(rng: np.random.Generator, cuts: list[int], probabilities: np.ndarray) -> int:

@@ -55,7 +55,7 @@ def load_zoo(names: Iterable[str] | None, context: SearchContext) -> dict[str, D
         return {name: load_donor(name, downloading=context.run.clock.paused) for name in names}
     budget, state = context.budget, context.run.track(ZooState)
     limits = ((budget.macs, 1), (budget.latency_ms, _MACS_PER_MS), (budget.params, _MACS_PER_PARAMETER))
-    allowed = min([context.affordable_work, *(limit * in_macs for limit, in_macs in limits if limit is not None)])
+    allowed = min([context.affordable_cost, *(limit * in_macs for limit, in_macs in limits if limit is not None)])
     zoo, unreachable = dict[str, Donor](), dict[str, UnreachableWeightsError]()
     for name in state.names or [name for name, least in DEFAULT_ZOO.items() if least <= allowed]:
         try:

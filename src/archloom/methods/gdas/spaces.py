@@ -94,7 +94,7 @@ class CellSpace(Space):
             _TYPICAL_CELLS[name], images.classes, images.native_size, context.size, **shape
         )
         published_network(_TYPICAL_CELLS[name], images.classes, 0, None, width=settings.search_width)  # checks it
-        self._scaler = Scaler(context, context.scratch_work(context.training_seconds))
+        self._scaler = Scaler(context, context.scratch_cost(context.training_seconds))
         self._ladder = [self._published]
         if name != "nb201" and settings.preset is None:
             self._ladder = self._skeletons(_LADDER, context.size, settings.width, settings.depth)
@@ -124,7 +124,7 @@ class CellSpace(Space):
             ladder = ladder[-1:]
         if self._state.supernet is None:
             # A step has two passes, and a deep supernet that is barely trained prefers pools.
-            scaler = Scaler(context, context.scratch_work(context.search_seconds) / 6, Budget())
+            scaler = Scaler(context, context.scratch_cost(context.search_seconds) / 6, Budget())
             self._state.supernet = ladder.index(scaler.largest(ladder))
         skeleton = ladder[self._state.supernet]
         torch.default_generator.manual_seed(context.seed)  # only now, as a resumed run has built no other skeletons

@@ -153,8 +153,8 @@ class MixPath(Method):
         (fewest, most), left = self._policy.scored_images, deadline.left(self._policy.scoring_share)
         if left is None:
             return most
-        work = self.region.costs.cost(self.region.selection(self.region.draw(np.random.default_rng(0)))).work
-        seconds_an_image = self._context.throughput.forward_seconds(work, self._policy.evaluations)
+        typical = self.region.costs.cost(self.region.selection(self.region.draw(np.random.default_rng(0))))
+        seconds_an_image = self._context.throughput.forward_seconds(typical.training_cost, self._policy.evaluations)
         return int(max(left / seconds_an_image - _CALIBRATION_IMAGES, fewest))
 
     def _search(self, images: int, deadline: Deadline) -> dict[Selection, Score]:

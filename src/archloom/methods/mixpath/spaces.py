@@ -41,4 +41,4 @@ def fitted_skeleton(skeletons: list[MultiPath], context: SearchContext) -> Multi
         return skeletons[0]
     # The winner inherits the supernet's training, so it has the time of both.
     seconds = context.search_seconds and context.search_seconds + (context.training_seconds or 0)
-    return Scaler(context, context.scratch_work(seconds)).largest(skeletons)
+    return Scaler(context, context.scratch_cost(seconds)).largest(skeletons)

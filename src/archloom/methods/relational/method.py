@@ -44,7 +44,7 @@ class RelationalSearch(Method):
         settings, self.seconds = context.run.request.settings(RelationalSettings), context.search_seconds
         self._state, self._policy = context.run.track(RelationalState), context.policy.relational
         self._context, self._settings, self._space = context, settings, space
-        self._scaler = Scaler(context, context.scratch_work(context.training_seconds))
+        self._scaler = Scaler(context, context.scratch_cost(context.training_seconds))
         self._given = [graph for name in settings.graphs or () for graph in read_graphs(Path(name), settings.directed)]
 
     def _gather_below(self, scale: float) -> float:
