@@ -21,7 +21,7 @@ def cache_bytes(wanted: int) -> int:
 
 @cache
 def _host_memory() -> int:
-    """The machine's, or less under a limit on the process or its container."""
+    """The machine's memory, or less under a limit on the process or its container."""
     limits = [psutil.virtual_memory().total, *memory_limits()]
     if sys.platform == "linux":
         limits += [psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_DATA, psutil.RLIMIT_AS)]

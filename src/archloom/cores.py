@@ -2,12 +2,10 @@
 
 import math
 import os
-import sys
 
 from archloom.cgroups import cpu_quotas
 
 
 def usable_cores() -> int:
-    """The machine's cores, or fewer under a CPU affinity or a container's quota, which `os.cpu_count` ignores."""
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return min([allowed, *map(math.ceil, cpu_quotas())])
+    """The cores that the CPU affinity allows, or fewer under a container's quota."""
+    return min([os.process_cpu_count() or 1, *map(math.ceil, cpu_quotas())])

@@ -12,7 +12,7 @@ _last_output = 0.0
 
 
 def fall_silent() -> None:
-    """For a process that works for another, which does the talking."""
+    """Turn off this process's messages. A worker does so, as its driver does the talking."""
     global _is_silent
     _is_silent = True
 
@@ -22,14 +22,10 @@ def is_silent() -> bool:
 
 
 def say(message: str) -> None:
-    _note_output()
-    if not _is_silent:
-        print(message, file=sys.stderr, flush=True)
-
-
-def _note_output() -> None:
     global _last_output
     _last_output = time.monotonic()
+    if not _is_silent:
+        print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -75,6 +71,7 @@ def progress_bar(description: str) -> Iterator[Callable[..., None]]:
     task = bar.add_task(description, total=1, status="")
 
     def update(fraction: float, detail: str = "") -> None:
+        global _last_output
         nonlocal logged, first_fraction
         now, fraction = time.monotonic(), min(fraction, 1)
         if first_fraction is None:
@@ -84,7 +81,7 @@ def progress_bar(description: str) -> Iterator[Callable[..., None]]:
             detail = f"{minutes}:{seconds:02} left  {detail}"
         bar.update(task, completed=fraction, status=detail)
         if not bar.disable:
-            _note_output()
+            _last_output = now
         elif now - logged > _LOG_INTERVAL_SECONDS:
             logged = now
             say(f"  {description}: {fraction:.0%}  {detail}")

@@ -29,17 +29,13 @@ def within_usable_cores() -> Iterator[None]:
 
 
 def task_count() -> int:
-    """How many pieces a kernel cuts its work into: one for each of torch's threads."""
+    """How many pieces a kernel cuts its work into: one for each of torch's threads. numba is set to as many."""
     threads = torch.get_num_threads()
     if getattr(_matched, "threads", None) != threads:
-        _match_threads(threads)
+        # With OpenMP both libraries use one pool, so neither spins while the other works.
+        load_numba_pool()
+        numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        torch.set_num_threads(threads)  # starting numba resizes the shared pool
         _matched.threads = threads
     return threads
-
-
-def _match_threads(threads: int) -> None:
-    # With OpenMP both libraries use one pool, so neither spins while the other works.
-    load_numba_pool()
-    numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    torch.set_num_threads(threads)  # starting numba resizes the shared pool

@@ -1,10 +1,15 @@
-"""The layers that a CPU runs otherwise than PyTorch would."""
+"""Runs an ordinary network's layers on the CPU's fast kernels for a while, and leaves no trace in it."""
 
-from contextlib import AbstractContextManager
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypeGuard
 
 import torch
+from timm.layers import BatchNormAct2d
 from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -16,25 +21,59 @@ from archloom.backends.cpu.kernels.norm import ACTIVATIONS, norm_activate, scale
 from archloom.backends.cpu.kernels.operators import supports
 from archloom.backends.cpu.kernels.pool import LARGEST_WINDOW, average_pool, max_pool
 from archloom.backends.cpu.kernels.simd import LANES
-from archloom.backends.patching import Forwards, fused_forwards, patched, uses_kernels
-from archloom.nn.layers import Normalise
+from archloom.errors import ArchloomError
+from archloom.nn.layers import Normalise, Residual
 from archloom.nn.masked import GatheredLinear
 
+type _Forwards = dict[nn.Module, Callable[[Tensor], Tensor]]
+
+_NO_ACTIVATION = nn.Identity()
 # Below this many pixels in a batch, setting up a oneDNN convolution takes longer than the matrix product.
 _MATRIX_PRODUCT_PIXELS = 4096
 
 
-def accelerated(network: nn.Module) -> AbstractContextManager[None]:
-    """Within the block, layers that have a fast kernel use it. Parameters, buffers and their names do not change."""
+def uses_kernels() -> bool:
+    """Whether to use archloom's own kernels, or PyTorch's alone."""
+    if (setting := os.environ.get("ARCHLOOM_KERNELS") or "on") not in ("on", "off"):
+        raise ArchloomError(f"ARCHLOOM_KERNELS is {setting!r}. Set it to on or off.")
+    return setting == "on"
+
+
+@contextmanager
+def accelerated(network: nn.Module) -> Iterator[None]:
+    """Within the block, layers that have a fast kernel use it. A copy that is made meanwhile is a plain network."""
     convs = [layer for layer in network.modules() if type(layer) is nn.Conv2d and _is_pointwise(layer)]
-    safe: Forwards = {conv: partial(_pointwise, conv) for conv in convs if uses_kernels() or _is_narrow_stride(conv)}
-    return patched(safe | _fast_forwards(network) if uses_kernels() else safe)
+    forwards: _Forwards = {
+        conv: partial(_pointwise, conv) for conv in convs if uses_kernels() or _is_narrow_stride(conv)
+    }
+    if uses_kernels():
+        forwards |= _fast_forwards(network) | _fused_forwards(network)
+    patched = [layer for layer in forwards if "forward" not in vars(layer)]
+    for layer in patched:
+        vars(layer).update(forward=forwards[layer], __getstate__=partial(_unpatched_state, layer))
+    try:
+        yield
+    finally:
+        for layer in patched:
+            del vars(layer)["forward"], vars(layer)["__getstate__"]
 
 
-def _fast_forwards(network: nn.Module) -> Forwards:
-    forwards = fused_forwards(network, _norm, ACTIVATIONS, _depthwise)
+def _unpatched_state(layer: nn.Module) -> dict[str, Any]:
+    """What `copy` and `pickle` get of a patched layer."""
+    state = type(layer).__getstate__(layer)
+    return {name: value for name, value in state.items() if name not in ("forward", "__getstate__")}
+
+
+def _fast_forwards(network: nn.Module) -> _Forwards:
+    forwards: _Forwards = {}
     for layer in network.modules():
-        if type(layer) in (nn.AvgPool2d, nn.MaxPool2d) and _is_plain_pool(layer):
+        if _is_depthwise(layer):
+            forwards[layer] = partial(_depthwise, layer)
+        elif type(layer) is nn.BatchNorm2d:
+            forwards[layer] = partial(_norm, layer, _NO_ACTIVATION)
+        elif type(layer) is BatchNormAct2d and type(layer.act) in ACTIVATIONS and type(layer.drop) is nn.Identity:
+            forwards[layer] = partial(_norm, layer, layer.act)
+        elif type(layer) in (nn.AvgPool2d, nn.MaxPool2d) and _is_plain_pool(layer):
             forwards[layer] = partial(_pool, layer)
         elif type(layer) is GatheredLinear:
             forwards[layer] = partial(_gathered, layer, blocks.walks(layer))
@@ -47,8 +86,34 @@ def _fast_forwards(network: nn.Module) -> Forwards:
     return forwards
 
 
+def _fused_forwards(network: nn.Module) -> _Forwards:
+    """A batch norm takes over the activation after it, and a depthwise convolution the ReLU before it."""
+    forwards: _Forwards = {}
+    for first, second in _neighbours(network):
+        if type(first) is nn.BatchNorm2d and type(second) in ACTIVATIONS:
+            forwards[first], forwards[second] = partial(_norm, first, second), _NO_ACTIVATION.forward
+        elif type(first) is nn.ReLU and first not in forwards and not first.inplace and _is_depthwise(second):
+            forwards[first], forwards[second] = _NO_ACTIVATION.forward, partial(_depthwise, second, rectify=True)
+    return forwards
+
+
+def _neighbours(network: nn.Module) -> Iterator[tuple[nn.Module, nn.Module]]:
+    """Layers that follow each other in a plain chain and are used nowhere else."""
+    uses = Counter(layer for _, layer in network.named_modules(remove_duplicate=False))
+    for chain in uses:
+        if isinstance(chain, nn.Sequential) and type(chain).forward in (nn.Sequential.forward, Residual.forward):
+            yield from (pair for pair in pairwise(chain) if uses[pair[0]] == uses[pair[1]] == 1)
+
+
+def _is_depthwise(conv: nn.Module) -> TypeGuard[nn.Conv2d]:
+    if type(conv) is not nn.Conv2d or isinstance(conv.padding, str):
+        return False
+    square = all(pair[0] == pair[1] for pair in (conv.kernel_size, conv.stride, conv.padding, conv.dilation))
+    return conv.groups == conv.in_channels == conv.out_channels and conv.padding_mode == "zeros" and square
+
+
 def _is_narrow_stride(conv: nn.Conv2d) -> bool:
-    """With a stride and so few channels, oneDNN's weight gradient of a 1×1 convolution writes past its workspace."""
+    """Whether a 1×1 convolution is strided and has few channels. oneDNN's gradient of one overruns its workspace."""
     return conv.stride != (1, 1) and conv.in_channels < LANES
 
 

@@ -11,8 +11,7 @@ import torch
 from torch import nn
 
 from archloom.backends.backend import Backend
-from archloom.backends.cpu.acceleration import accelerated
-from archloom.backends.patching import uses_kernels
+from archloom.backends.cpu.acceleration import accelerated, uses_kernels
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's numbers for mallopt
 _allocator_users = 0
@@ -43,7 +42,10 @@ def keeping_freed_memory() -> Iterator[None]:
 
 @contextmanager
 def _products_in_onednn() -> Iterator[None]:
-    """PyTorch hands float32 products to oneDNN only if it may round them, which oneDNN does only on Intel's AMX."""
+    """Within the block, oneDNN does the float32 matrix products.
+
+    PyTorch hands them over only if they may be rounded to bfloat16, which oneDNN does only on Intel's AMX.
+    """
     products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, products.fp32_precision = products.fp32_precision, "bf16"
     try:
@@ -54,7 +56,7 @@ def _products_in_onednn() -> Iterator[None]:
 
 @cache
 def _onednn_is_faster_and_exact() -> bool:
-    """MKL leaves AVX-512 unused on AMD's processors, which halves its speed."""
+    """Whether to prefer oneDNN to MKL, which leaves AVX-512 unused on AMD's processors and so runs at half speed."""
     processor = torch.cpu.get_capabilities()
     if not (processor.get("avx512_f") and "AMD" in processor.get("cpu_name", "")):
         return False
@@ -66,7 +68,7 @@ def _onednn_is_faster_and_exact() -> bool:
 @dataclass(frozen=True)
 class CpuBackend(Backend):
     def has_bfloat16(self) -> bool:
-        return torch.cpu._is_avx512_bf16_supported()
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
     @contextmanager
     def running(self, network: nn.Module) -> Iterator[None]:

@@ -34,7 +34,7 @@ _GROUP = 4  # images that share each weight load
 
 @inlined
 def _group_offsets(group: int, images: int, image_size: int) -> tuple[int, int, int, int]:
-    """A short last group repeats its final image."""
+    """Where each image of a group starts. A short last group repeats its final image."""
     first, last = group * _GROUP, images - 1
     return (
         first * image_size,
@@ -46,7 +46,10 @@ def _group_offsets(group: int, images: int, image_size: int) -> tuple[int, int, 
 
 @inlined
 def _tile_pixels(channels: int, pixels: int, entries: int) -> int:
-    """Pixels done for one block of channels at a time. Many taps need the reuse; few need memory read in order."""
+    """How many pixels are done for one block of channels before the next block.
+
+    A kernel with many taps gains from reusing what is in the cache, and one with few from reading memory in order.
+    """
     return 16 if entries > 9 * pixels or (channels > 256 and pixels <= 100) else max(1, 96 // channels)
 
 
@@ -58,7 +61,7 @@ def _read(address: int, index: int, kind: Any, rectify: bool) -> Vector:
 
 @inlined
 def _write(address: int, index: int, kind: Any, value: Vector, mask: int) -> None:
-    """If `mask` is an address, zero is written wherever the value there is not positive."""
+    """Stores the value. If `mask` is an address, zero is stored wherever the value there is not positive."""
     store(address, index, kind, if_less(0.0, load(mask, index, kind), value, 0.0) if mask else value)
 
 
@@ -108,7 +111,7 @@ def _gradients_share(
     gradient: int, maps: int, weights: int, target: int, partial: np.ndarray, kind: Any, shape: tuple[int, int, int],
     rectify: bool, starts: np.ndarray, sources: np.ndarray, taps: np.ndarray, task: int, tasks: int,
 ) -> None:  # fmt: skip
-    """Walks the transposed table, where each value of the incoming gradient that is read serves both results."""
+    """The input and weight gradients in one pass over the transposed table, so `gradient` is read only once."""
     images, source_pixels, channels = shape
     pixels, mask = len(starts) - 1, maps if rectify else 0
     step = _tile_pixels(channels, max(pixels, source_pixels), len(taps))

@@ -82,9 +82,7 @@ def _tile_rows(channels: int) -> int:
 
 
 @compiled
-def _moments_share(
-    maps: int, kind: Any, first: int, last: int, pivot: np.ndarray, partial: np.ndarray
-) -> None:  # fmt: skip
+def _moments_share(maps: int, kind: Any, first: int, last: int, pivot: np.ndarray, partial: np.ndarray) -> None:
     channels, sums = pivot.shape[1], np.int64(partial.ctypes.data)
     step = _tile_rows(channels)
     for tile in range(first, last, step):
@@ -101,9 +99,7 @@ def _moments_share(
 
 
 @compiled
-def _apply_share(
-    maps: int, output: int, kind: Any, first: int, last: int, table: np.ndarray, activation: int
-) -> None:  # fmt: skip
+def _apply_share(maps: int, output: int, kind: Any, first: int, last: int, table: np.ndarray, activation: int) -> None:
     channels = table.shape[1]
     for row in range(first, last):
         for block in range(block_count(channels)):
@@ -115,7 +111,7 @@ def _apply_share(
 
 @compiled
 def _rough_mean(maps: int, kind: Any, rows: int, channels: int) -> np.ndarray:
-    """Moments are taken about this, or a mean far from zero would swamp the variance in float32."""
+    """The mean of eight rows. Moments are taken about it, as a large mean would swamp the variance in float32."""
     pivot = np.empty((1, channels), np.float32)
     for block in range(block_count(channels)):
         channel = block_start(block, channels)
@@ -172,7 +168,7 @@ def _gradient_sums_share(
     gradient: int, maps: int, output: int, kind: Any, first: int, last: int,
     table: np.ndarray, activation: int, partial: np.ndarray,
 ) -> None:  # fmt: skip
-    """Also leaves the gradient before the activation in `output`."""
+    """Adds up the sums for the norm's gradients, and leaves the gradient before the activation in `output`."""
     channels, sums = table.shape[1], np.int64(partial.ctypes.data)
     step = _tile_rows(channels)
     for tile in range(first, last, step):
@@ -214,7 +210,7 @@ def _input_gradient(maps: int, inner: int, kind: Any, start: int, channel: int, 
 
 @compiled
 def _input_gradient_share(maps: int, inner: int, kind: Any, first: int, last: int, table: np.ndarray) -> None:
-    """In place, so the last block of a row is read before the one that it overlaps is written."""
+    """Turns `inner` into the input gradient in place. A row's last block overlaps another, so it is read first."""
     channels = table.shape[1]
     for start in range(first * channels, last * channels, channels):
         overlapping = _input_gradient(maps, inner, kind, start, channels - LANES, table)

@@ -37,7 +37,7 @@ def _average(source: Tensor, target: Tensor, table: Table, kernel: int) -> Tenso
 
 
 def _average_pool(maps: Tensor, kernel: int, stride: int, padding: int) -> Tensor:
-    """The padding is left out of the divisor."""
+    """Average pooling that leaves the padding out of the divisor."""
     table = window_sizes_table(*maps.shape[2:], kernel, stride, padding, False)
     return _average(packed(maps, maps.dtype, maps.shape), _empty_output(maps, kernel, stride, padding), table, kernel)
 
@@ -136,10 +136,10 @@ def _max_pool_gradient(
     return result
 
 
-average_pool, max_pool = register(_average_pool, _empty_output), register(_max_pool, _empty_maximum)
-_average_gradient, _max_gradient = (
-    register(each, _empty_input) for each in (_average_pool_gradient, _max_pool_gradient)
-)
+average_pool = register(_average_pool, _empty_output)
+max_pool = register(_max_pool, _empty_maximum)
+_average_gradient = register(_average_pool_gradient, _empty_input)
+_max_gradient = register(_max_pool_gradient, _empty_input)
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, Tensor]) -> None:

@@ -30,7 +30,10 @@ _SOURCES = digest(b"".join(each.read_bytes() for each in sorted(Path(__file__).p
 
 
 def compiled(function: Callable[..., Any], parallel: bool = False) -> Any:
-    """numba's cache goes by the name and watches one file, but a kernel inlines code from others."""
+    """Compiles the function, and caches it under a name that changes with any file of this package.
+
+    numba's cache watches only the function's own file, but a kernel inlines code from others.
+    """
     function.__qualname__ += f"_{_SOURCES}"
     return njit(cache=True, nogil=True, error_model="numpy", parallel=parallel)(function)
 
@@ -175,7 +178,10 @@ def clamp(value: Vector, low: float, high: float) -> Vector:
 
 @inlined
 def sigmoid(value: Vector) -> Vector:
-    """To within three parts in a million. e^-x is 2^n × 2^r, with n an integer and a fitted polynomial for |r| ≤ ½."""
+    """The sigmoid, to within three parts in a million.
+
+    e^-x is computed as 2^n × 2^r, with n an integer and a fitted polynomial for |r| ≤ ½.
+    """
     power = clamp(value * -1.4426950408889634, -80.0, 80.0)
     # Adding 1.5 × 2^23 rounds to an integer, which lands in the low bits together with the exponent bias.
     rounder = 12582912.0 + 127.0
@@ -193,12 +199,13 @@ def block_count(channels: int) -> int:
 
 @inlined
 def block_start(block: int, channels: int) -> int:
-    """The last block overlaps the one before it, so that no kernel needs a masked tail."""
+    """A block's first channel. The last block overlaps the one before it, so that no kernel needs a masked tail."""
     return min(block * LANES, channels - LANES)
 
 
 @inlined
 def share(total: int, task: int, tasks: int) -> tuple[int, int]:
+    """The start and stop of one task's part of the work."""
     return total * task // tasks, total * (task + 1) // tasks
 
 
@@ -215,7 +222,7 @@ def zero_partials(tasks: int, channels: int, quantities: int) -> np.ndarray:
 
 @compiled
 def sum_partials(partials: np.ndarray, channels: int) -> np.ndarray:
-    """From (task, block, quantity, lane) to (channel, quantity), in a fixed order so that results repeat."""
+    """Adds up the tasks' sums, by (channel, quantity). The order is fixed, so that results repeat."""
     tasks, _, quantities, _ = partials.shape
     totals = np.empty((channels, quantities), np.float32)
     for block in range(block_count(channels)):

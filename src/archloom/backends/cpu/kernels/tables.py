@@ -45,7 +45,7 @@ def output_shape(shape: Any, kernel: int, stride: int, padding: int, dilation: i
 
 @functools.lru_cache(maxsize=128)
 def window_sizes_table(height: int, width: int, kernel: int, stride: int, padding: int, transposed: bool) -> Table:
-    """In place of each tap, one less than the number of pixels in its window."""
+    """The window table for average pooling: in place of each tap, one less than the pixels in its window."""
     sizes = np.diff(window_table(height, width, kernel, stride, padding, 1, False).starts)
     table = window_table(height, width, kernel, stride, padding, 1, transposed)
     return table._replace(taps=(sizes[table.sources] if transposed else sizes.repeat(sizes)) - np.uint32(1))
