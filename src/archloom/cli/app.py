@@ -4,38 +4,13 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated, Any
 
 import typer
 
 from archloom import api
-from archloom.cli import graphs, output, text_output
-from archloom.cli.options import (
-    Arch,
-    AsJson,
-    Config,
-    Data,
-    Device,
-    Epochs,
-    Group,
-    Ignore,
-    Labels,
-    Latency,
-    Macs,
-    MethodName,
-    ModelPath,
-    Out,
-    Params,
-    Ray,
-    Run,
-    Seed,
-    Size,
-    Space,
-    Split,
-    Time,
-    option,
-)
+from archloom.cli import graphs, options, output
+from archloom.cli.options import option
 from archloom.errors import ArchloomError
 from archloom.interrupts import stopping_on_sigterm
 from archloom.progress import is_silent, say
@@ -49,136 +24,85 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
 app.add_typer(graphs.app, name="graphs")
 
 
 @app.command()
 def search(
-    data: Data,
-    out: Out,
-    time: Time = None,
-    latency: Latency = None,
-    params: Params = None,
-    macs: Macs = None,
-    method: MethodName = None,
-    space: Space = None,
-    size: Size = None,
-    epochs: Epochs = None,
-    seed: Seed = None,
-    device: Device = None,
-    ray: Ray = None,
+    data: options.Data,
+    out: options.Out,
+    time: options.Time = None,
+    latency: options.Latency = None,
+    params: options.Params = None,
+    macs: options.Macs = None,
+    method: options.MethodName = None,
+    space: options.Space = None,
+    size: options.Size = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    ray: options.Ray = None,
     from_: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Reuse that run's supernet.")] = None,
     search_only: Annotated[bool, typer.Option("--search-only", help="Stop at the first choice, untrained.")] = False,
-    labels: Labels = None,
-    group: Group = None,
-    split: Split = None,
-    ignore: Ignore = None,
-    config: Config = None,
+    labels: options.Labels = None,
+    group: options.Group = None,
+    split: options.Split = None,
+    ignore: options.Ignore = None,
+    config: options.Config = None,
 ) -> None:
     """Find, train and export the best network that fits."""
-    budget = Budget(latency=latency, params=params, macs=macs, time=time)
-    result = api.search(
-        data,
-        out=out,
-        budget=budget,
-        method=method,
-        space=space,
-        size=size,
-        epochs=epochs,
-        seed=seed,
-        device=device,
-        ray=ray,
-        from_=from_,
-        search_only=search_only or None,
-        labels=labels,
-        group=group,
-        split=split,
-        ignore=ignore or None,
-        config=config,
-    )
-    _print_result(result, out)
+    _print_result(api.search(**_for_api(**locals())), out)
 
 
 @app.command()
 def check(
-    data: Data,
-    time: Time = None,
-    latency: Latency = None,
-    params: Params = None,
-    macs: Macs = None,
-    method: MethodName = None,
-    space: Space = None,
-    size: Size = None,
-    labels: Labels = None,
-    group: Group = None,
-    split: Split = None,
-    ignore: Ignore = None,
-    config: Config = None,
-    as_json: AsJson = False,
+    data: options.Data,
+    time: options.Time = None,
+    latency: options.Latency = None,
+    params: options.Params = None,
+    macs: options.Macs = None,
+    method: options.MethodName = None,
+    space: options.Space = None,
+    size: options.Size = None,
+    labels: options.Labels = None,
+    group: options.Group = None,
+    split: options.Split = None,
+    ignore: options.Ignore = None,
+    config: options.Config = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Show what is read and what the budget allows."""
-    budget = Budget(latency=latency, params=params, macs=macs, time=time)
-    found = api.check(
-        data,
-        budget=budget,
-        method=method,
-        space=space,
-        size=size,
-        labels=labels,
-        group=group,
-        split=split,
-        ignore=ignore or None,
-        config=config,
-    )
-    _print(found, _output_for(found).print_check, as_json)
+    found = api.check(**_for_api(**locals()))
+    _print(found, output.print_text_check if _is_text(found) else output.print_check, as_json)
 
 
 @app.command()
 def train(
-    architecture: Arch,
-    data: Data,
-    out: Out,
-    time: Time = None,
-    latency: Latency = None,
-    params: Params = None,
-    macs: Macs = None,
-    size: Size = None,
-    epochs: Epochs = None,
-    seed: Seed = None,
-    device: Device = None,
+    architecture: options.Arch,
+    data: options.Data,
+    out: options.Out,
+    time: options.Time = None,
+    latency: options.Latency = None,
+    params: options.Params = None,
+    macs: options.Macs = None,
+    size: options.Size = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
     from_: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Start from that run's weights.")] = None,
-    labels: Labels = None,
-    group: Group = None,
-    split: Split = None,
-    ignore: Ignore = None,
-    config: Config = None,
+    labels: options.Labels = None,
+    group: options.Group = None,
+    split: options.Split = None,
+    ignore: options.Ignore = None,
+    config: options.Config = None,
 ) -> None:
     """Train and export one given network."""
-    budget = Budget(latency=latency, params=params, macs=macs, time=time)
-    result = api.train(
-        architecture,
-        data,
-        out=out,
-        budget=budget,
-        size=size,
-        epochs=epochs,
-        seed=seed,
-        device=device,
-        from_=from_,
-        labels=labels,
-        group=group,
-        split=split,
-        ignore=ignore or None,
-        config=config,
-    )
-    _print_result(result, out)
+    _print_result(api.train(**_for_api(**locals())), out)
 
 
 @app.command()
 def predict(
-    model: ModelPath, paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images or folders.")]
+    model: options.ModelPath, paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images or folders.")]
 ) -> None:
     """Classify images; prints path,label,confidence."""
     if not output.print_predictions(api.load(model).predict_each(paths)):
@@ -187,22 +111,22 @@ def predict(
 
 @app.command()
 def evaluate(
-    model: ModelPath,
-    data: Data,
-    labels: Labels = None,
-    group: Group = None,
-    split: Split = None,
-    ignore: Ignore = None,
-    as_json: AsJson = False,
+    model: options.ModelPath,
+    data: options.Data,
+    labels: options.Labels = None,
+    group: options.Group = None,
+    split: options.Split = None,
+    ignore: options.Ignore = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Measure accuracy on labelled images, or perplexity on text."""
-    found = api.evaluate(model, data, labels=labels, group=group, split=split, ignore=ignore or None)
-    _print(found, _output_for(found).print_evaluation, as_json)
+    found = api.evaluate(model, data, labels=labels, group=group, split=split, ignore=ignore)
+    _print(found, output.print_text_evaluation if _is_text(found) else output.print_evaluation, as_json)
 
 
 @app.command()
 def export(
-    run: Run,
+    run: options.Run,
     format: Annotated[str, option("onnx|pt2", "ONNX (default), or a torch.export program.")] = "onnx",
     int8: Annotated[bool, typer.Option("--int8", help="Quantise, and measure whether that pays.")] = False,
     candidate: Annotated[int | None, option("ID", "A finalist other than the winner.")] = None,
@@ -214,27 +138,36 @@ def export(
 
 
 @app.command()
-def measure(model: ModelPath, as_json: AsJson = False) -> None:
+def measure(model: options.ModelPath, as_json: options.AsJson = False) -> None:
     """Time a model on this machine."""
     _print(api.measure(model), output.print_timing, as_json)
 
 
 @app.command()
-def report(run: Run) -> None:
+def report(run: options.Run) -> None:
     """Draw a run's report.html again."""
     print(api.report(run))
 
 
 @app.command()
 def demo(
-    out: Out = Path("demo-run"), time: Annotated[str | None, option("2m", "The whole wall clock.")] = None
+    out: options.Out = Path("demo-run"), time: Annotated[str | None, option("2m", "The whole wall clock.")] = None
 ) -> None:
     """Run a two-minute search on handwritten digits."""
     _print_result(api.demo(out, Budget(time=time)), out)
 
 
-def _output_for(found: object) -> ModuleType:
-    return text_output if getattr(found, "subject", None) == "text" else output
+def _for_api(time: Any, latency: Any, params: Any, macs: Any, as_json: bool = False, **rest: Any) -> dict[str, Any]:
+    """A command's options as arguments of its function in `api`, which takes the four limits as one budget.
+
+    A flag that was not given is left out, so that the settings file may still give it.
+    """
+    given = {name: value for name, value in rest.items() if value is not False}
+    return {**given, "budget": Budget(latency=latency, params=params, macs=macs, time=time)}
+
+
+def _is_text(found: object) -> bool:
+    return getattr(found, "subject", None) == "text"
 
 
 def _print(found: Any, in_words: Callable[[Any], None], as_json: bool) -> None:
@@ -244,9 +177,9 @@ def _print(found: Any, in_words: Callable[[Any], None], as_json: bool) -> None:
         in_words(found)
 
 
-def _print_result(result: object, out: Path) -> None:
-    if not is_silent():  # as torchrun's other ranks are
-        _output_for(result).print_result(result, out)
+def _print_result(result: Any, out: Path) -> None:
+    if not is_silent():  # torchrun's other ranks print nothing
+        (output.print_text_result if _is_text(result) else output.print_result)(result, out)
 
 
 def main() -> None:

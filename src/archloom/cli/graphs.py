@@ -3,7 +3,7 @@
 import json
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -28,24 +28,16 @@ def sample(
     nodes: Annotated[int, option("N", "64 by default.")] = 64,
     set: Annotated[str, option("NAME", "coarse (default) or fine: a set that covers the plane.")] = "coarse",
     degree: Annotated[float | None, option("K", "Make one graph with this mean degree.")] = None,
-    rewire: Annotated[float | None, option("P", "Its rewiring chance.")] = None,
+    rewire: Annotated[float | None, option("P", "Its rewiring probability.")] = None,
     clustering: Annotated[float | None, option("C", "Find one graph near this clustering,")] = None,
     path_length: Annotated[float | None, option("L", "and this path length.")] = None,
     seed: Annotated[int, option("N", "0 by default.")] = 0,
-    seeds: Annotated[int | None, option("N", "Candidates for each degree and rewiring chance; 30 for a set.")] = None,
+    seeds: Annotated[
+        int | None, option("N", "Candidates for each degree and rewiring probability; 30 for a set.")
+    ] = None,
 ) -> None:
     """Print a table of graphs, as CSV."""
-    graphs = archloom.graphs.sample(
-        generator,
-        nodes,
-        set=set,
-        degree=degree,
-        rewire=rewire,
-        clustering=clustering,
-        path_length=path_length,
-        seed=seed,
-        seeds=seeds,
-    )
+    graphs = archloom.graphs.sample(**locals())
     print(to_csv(archloom.graphs.table(graphs)), end="")
 
 
@@ -82,11 +74,7 @@ def sweep(
     ignore: Ignore = None,
 ) -> None:
     """Train one network on many graphs."""
-    options = {"space": space, "width": width, "size": size, "epochs": epochs, "time": time, "seeds": seeds}
-    layout: dict[str, Any] = {"labels": labels, "group": group, "split": split, "ignore": ignore or None}
-    archloom.graphs.sweep(
-        data, out=out, graphs=graphs or None, directed=directed, device=device, ray=ray, **layout, **options
-    )
+    archloom.graphs.sweep(**locals())
     print(f"Results: {out / 'results.csv'}")
     print(f"Next: archloom graphs analyse {shlex.quote(str(out))} --out {shlex.quote(str(out / 'figures'))}")
 

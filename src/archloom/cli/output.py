@@ -19,14 +19,15 @@ if TYPE_CHECKING:
     from archloom.records.stored import Timing
     from archloom.tasks.classification.evaluation import Evaluation
     from archloom.tasks.classification.task import Check
+    from archloom.tasks.language.result import TextCheck, TextEvaluation, TextResult
 
 _LITTLE_OF_A_LIMIT, _MOST_OF_THE_TIME = 1 / 3, 0.8
 _MOST_ROWS = 30
 _STAGES = ("start", "search", "finalists", "teacher", "training", "export")  # the rest is first use
 
 
-def print_network(result: Outcome, out: Path) -> None:
-    measured = costs(result.params, result.macs, result.latency_ms, result.request["budget"])
+def _print_network(result: Outcome, out: Path) -> None:
+    measured = _costs(result.params, result.macs, result.latency_ms, result.request["budget"])
     print(f"{result.description}\n{measured}; made in {result.seconds:.0f} s")
     for note in result.notes:
         print(note)
@@ -34,12 +35,12 @@ def print_network(result: Outcome, out: Path) -> None:
         print(f"Not trained. Next: archloom train {shlex.quote(str(out / 'architecture.json'))} DATA --out RUN")
 
 
-def print_files(out: Path) -> None:
+def _print_files(out: Path) -> None:
     print(f"Model: {out / 'model.onnx'}   Report: {out / 'report.html'}")
 
 
 def print_result(result: Result, out: Path) -> None:
-    print_network(result, out)
+    _print_network(result, out)
     if (test := result.test) is None:
         return
     _print_figures(test, "test")
@@ -47,7 +48,7 @@ def print_result(result: Result, out: Path) -> None:
     _print_stock_rival(result)
     if _may_gain_from_more_time(result):
         print("It uses under a third of what the limits allow. With more --time, a larger network may do better.")
-    print_files(out)
+    _print_files(out)
     print(f"Next: archloom predict {shlex.quote(str(out))} IMAGE")
 
 
@@ -96,11 +97,8 @@ def print_timing(timing: Timing) -> None:
     print(f"{timing.latency_ms:.3g} ms for one input on one thread")
     if timing.made_latency_ms:
         ratio = timing.latency_ms / timing.made_latency_ms
-        print(
-            f"That is {ratio:.3g} times its latency where it was made. Divide a limit for this machine by {ratio:.3g}",
-            end="",
-        )
-        print(" to get the --latency for a search there.")
+        advice = f"Divide a limit for this machine by {ratio:.3g} to get the --latency for a search there."
+        print(f"That is {ratio:.3g} times its latency where it was made. {advice}")
 
 
 def print_check(check: Check) -> None:
@@ -110,20 +108,20 @@ def print_check(check: Check) -> None:
         print(note)
     cached = f"{check.data.width}×{check.data.height} px"
     print(f"A typical image is {check.data.longest_side:,} px long, and they are cached at {cached}.")
-    smallest = costs(check.smallest.params, check.smallest.macs, check.smallest.latency_ms)
+    smallest = _costs(check.smallest.params, check.smallest.macs, check.smallest.latency_ms)
     print(f"The budget can be met. The smallest network has {smallest}.")
     if check.stock_models:
         print("Whole pretrained models that fit:")
     elif check.method == "assemble":
         print("No whole pretrained model fits; parts do.")
     for description, cost in check.stock_models.items():
-        print(f"  {description}: {costs(cost.params, cost.macs, cost.latency_ms)}")
+        print(f"  {description}: {_costs(cost.params, cost.macs, cost.latency_ms)}")
     if check.search_seconds and check.training_seconds:
         print(f"The search would get about {check.search_seconds:.0f} s and the winner {check.training_seconds:.0f} s.")
 
 
 def print_predictions(answers: Iterable[Prediction | ArchloomError]) -> bool:
-    """Returns whether every input was read."""
+    """Prints the answers as CSV and the errors as messages. Returns whether every input was read."""
     from archloom.data.listing import printable
 
     writer, complete = csv.writer(sys.stdout, lineterminator="\n"), True
@@ -166,7 +164,27 @@ def _print_classes(figures: Figures) -> None:
         print(f"The table has {len(names)} of {len(figures.per_class):,} classes, the weakest first; --json has all.")
 
 
-def costs(params: int, macs: int, latency_ms: float | None, limits: Mapping[str, float | None] | None = None) -> str:
+def print_text_result(result: TextResult, out: Path) -> None:
+    _print_network(result, out)
+    if result.training is not None:
+        print(f"Perplexity: {result.test_perplexity:.1f} on {result.data.test:,} test tokens", end="")
+        print(f"; validation {result.validation_perplexity:.1f}; after {result.training.epochs:.3g} epochs")
+        _print_files(out)
+
+
+def print_text_check(check: TextCheck) -> None:
+    print("\n".join(check.data.describe()))
+    print(f"The budget can be met. The smallest model has {_costs(**check.smallest.limited())}.")
+    print(f"A search would deliver width {check.width}: {_costs(**check.cost.limited())}.")
+
+
+def print_text_evaluation(evaluation: TextEvaluation) -> None:
+    part = "" if evaluation.part == "all" else f" {evaluation.part}"
+    print(f"Perplexity: {evaluation.perplexity:.2f} on {evaluation.tokens:,}{part} tokens", end="")
+    print(f", of which {evaluation.unknown_share:.1%} are unknown words")
+
+
+def _costs(params: int, macs: int, latency_ms: float | None, limits: Mapping[str, float | None] | None = None) -> str:
     def limit(name: str) -> str:
         most = (limits or {}).get(name)
         return f" (limit {f'{most:g}' if name == 'latency_ms' else count(most)})" if most else ""
