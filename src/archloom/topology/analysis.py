@@ -70,7 +70,7 @@ def analyse(families: Sequence[Family]) -> Analysis:
 
 
 def is_pooled(family: Family) -> bool:
-    """With more graphs than cells, the cells are what is compared."""
+    """Whether the graphs outnumber the cells of the plane. The cells are then compared in their place."""
     return len(family.points) > Grid(family.nodes).bins ** 2
 
 
@@ -126,7 +126,7 @@ def _analyse_family(family: Family) -> FamilyAnalysis:
 
 
 def _sweet_spot(family: Family) -> Rectangle | None:
-    """Around every unit that a one-sided t-test does not find worse than the best."""
+    """The rectangle around every graph, or cell, that a one-sided t-test does not find worse than the best."""
     points, runs = family.points, family.errors
     if is_pooled(family):
         cells, runs, _ = pooled(family)
@@ -148,6 +148,7 @@ def _intersection(spots: Sequence[Rectangle | None]) -> Rectangle | None:
 
 
 def _held_out_errors(errors: list[np.ndarray]) -> np.ndarray:
+    """For each seed, its error on the graph that is best on the other seeds."""
     seeds = max(map(len, errors), default=0)
     if seeds < 2:
         return np.empty(0)
@@ -176,7 +177,7 @@ def _representative(family: Family) -> np.ndarray:
 
 
 def _between(first: Family, second: Family) -> float | None:
-    """Over the graphs that both have, which are known by their position."""
+    """The correlation of two families' errors over the graphs that both have, which are matched by position."""
     a, b = (dict(zip(map(tuple, each.points.round(6)), _representative(each), strict=True)) for each in (first, second))
     shared = [point for point in a if point in b]
     return _correlation(np.array([a[point] for point in shared]), np.array([b[point] for point in shared]))

@@ -17,7 +17,10 @@ _SPACED = rb"(?m)^\W*0 +1"
 
 
 def read_graphs(path: Path, directed: bool | None = None) -> list[Graph]:
-    """GraphML says whether it is directed, a matrix is unless it is symmetric, and an edge list is not by default."""
+    """The graphs in a file.
+
+    Unless `directed` is given, GraphML says which it is, a matrix is directed if asymmetric, and an edge list is not.
+    """
     if not path.is_file():
         raise ArchloomError(f"There is no file {path}. Give an edge list, an adjacency matrix or GraphML.")
     if path.suffix.lower() in (".graphml", ".xml"):

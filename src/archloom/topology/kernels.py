@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, prange, types, uint64
+from numba import njit, types, uint64
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
@@ -44,7 +44,7 @@ def _scrambled(state: int) -> int:
 
 @_inlined
 def _stranger(rows: np.ndarray, node: int, nodes: int, words: int, bits: int) -> int:
-    """Uniform among those that are not the node or its neighbours; -1 if there is none."""
+    """A uniformly random node that is neither this one nor its neighbour; -1 if there is none."""
     count = nodes - 1
     for word in range(words):
         count -= _ones(rows[uint64(node * words + word)])
@@ -150,18 +150,13 @@ def ws_flex(rows: np.ndarray, nodes: int, edges: int, rewire: float, seed: int) 
     return _clustering(rows, nodes, words), path_length
 
 
-@njit(cache=True, nogil=True, parallel=True)
+@_compiled
 def ws_flex_grid(nodes: int, edges: int, rewires: np.ndarray, seeds: int) -> np.ndarray:
-    """Clustering and path length, by rewiring chance and seed."""
-    result = np.empty((len(rewires), seeds, 2))
-    for turn in prange(len(rewires)):
-        # Rewiring takes time, so each thread gets some of the low chances and some of the high.
-        index = turn // 2 if turn % 2 == 0 else len(rewires) - 1 - turn // 2
-        rows = np.empty(nodes * ((nodes + 63) // 64), np.uint64)
+    """Clustering and path length, by rewiring probability and seed."""
+    result, rows = np.empty((len(rewires), seeds, 2)), np.empty(nodes * ((nodes + 63) // 64), np.uint64)
+    for index, rewire in enumerate(rewires):
         for seed in range(seeds):
-            result[int(index), seed, 0], result[int(index), seed, 1] = ws_flex(
-                rows, nodes, edges, rewires[int(index)], seed
-            )
+            result[index, seed, 0], result[index, seed, 1] = ws_flex(rows, nodes, edges, rewire, seed)
     return result
 
 

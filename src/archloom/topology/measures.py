@@ -1,4 +1,4 @@
-"""What can be said about a graph. Self-loops never count."""
+"""Measures of a graph, such as clustering and path length. Self-loops never count."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def position(graph: Graph) -> tuple[float, float]:
 
 
 def is_connected(graph: Graph) -> bool:
-    """Strongly, if it is directed."""
+    """Whether a path leads from every node to every other, along the directions of any directed edges."""
     return clustering_and_distances(pack(graph.adjacency), graph.nodes)[2] == graph.nodes * (graph.nodes - 1)
 
 
@@ -30,7 +30,7 @@ def summary(graph: Graph) -> dict[str, Any]:
 
 
 def further_measures(graph: Graph) -> dict[str, Any]:
-    """Transitivity, local efficiency and algebraic connectivity are those of the graph without directions."""
+    """The measures beyond `summary`. Transitivity, local efficiency and algebraic connectivity ignore directions."""
     import networkx
 
     plain = graph.adjacency | graph.adjacency.T

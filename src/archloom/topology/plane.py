@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
+from archloom.cores import usable_cores
 from archloom.errors import ArchloomError
 from archloom.topology.generators import check_family, generate, lattice_edges
 from archloom.topology.graph import Graph
@@ -20,7 +22,7 @@ _FARTHEST = 0.05  # from a requested point, in sides of the plane
 
 @dataclass(frozen=True)
 class Grid:
-    """The paper's for 16 and for 64 nodes, continued to other counts."""
+    """The cells of the plane: the paper's for 16 and for 64 nodes, continued to other counts."""
 
     nodes: int
 
@@ -37,7 +39,7 @@ class Grid:
         return (points - np.array([0, 1])) / np.array([1, self.longest_path - 1])
 
     def cells(self, points: np.ndarray) -> np.ndarray:
-        """Coarse ones. As in the paper, a cell includes its upper edge in C and its lower edge in L."""
+        """Each point's coarse cell. As in the paper, a cell includes its upper edge in C and its lower edge in L."""
         scaled = self.scaled(points) * self.bins
         return np.stack([np.ceil(scaled[:, 0]).clip(1) - 1, np.floor(scaled[:, 1])], 1).astype(int)
 
@@ -90,7 +92,7 @@ class Candidates:
 
 
 def cover(generator: str, nodes: int, seeds: int, update: Callable[[float], None] = lambda _: None) -> Candidates:
-    """For WS-flex with 64 nodes and 30 seeds, these are the paper's 2.7 million."""
+    """Candidates over all of a generator's range. For WS-flex, 64 nodes and 30 seeds give the paper's 2.7 million."""
     check_family(generator, nodes)
     if seeds < 1:
         raise ArchloomError("Give at least one seed.")
@@ -103,11 +105,16 @@ def cover(generator: str, nodes: int, seeds: int, update: Callable[[float], None
         degrees = np.arange(2 * (low // 2), high + 1, 2.0)[: 1 if generator == "complete" else None]
     degrees, rewires = degrees.clip(2, nodes), _REWIRES if generator.startswith("ws") else np.zeros(1)
     seeds = 1 if generator in ("harary", "ring", "complete") else seeds
-    points = np.empty((len(degrees), len(rewires), seeds, 2))
-    for index, degree in enumerate(degrees):
+
+    def positions(degree: float) -> np.ndarray:
         if generator.startswith("ws"):
-            points[index] = ws_flex_grid(nodes, lattice_edges(generator, nodes, degree), rewires, seeds)
-        else:
-            points[index, 0] = [position(generate(generator, nodes, degree, 0, seed)) for seed in range(seeds)]
-        update((index + 1) / len(degrees))
+            return ws_flex_grid(nodes, lattice_edges(generator, nodes, degree), rewires, seeds)
+        return np.array([[position(generate(generator, nodes, degree, 0, seed)) for seed in range(seeds)]])
+
+    points = np.empty((len(degrees), len(rewires), seeds, 2))
+    # Only the Watts-Strogatz kernel releases the GIL for long.
+    with ThreadPoolExecutor(usable_cores() if generator.startswith("ws") else 1) as threads:
+        for index, found in enumerate(threads.map(positions, degrees)):
+            points[index] = found
+            update((index + 1) / len(degrees))
     return Candidates(generator, nodes, degrees, rewires, points)

@@ -93,7 +93,7 @@ def _family(name: str, rows: list[Row]) -> Family:
 
 
 def _nodes(row: Row) -> int:
-    """A column n is the node count only beside the generator's k, as it may also count runs."""
+    """The node count. A column n gives it only beside the generator's k, as n may also count runs."""
     column = "nodes" if row.text("nodes") else "n" if row.text("n") and row.text("k") else None
     if column and not 2 <= row.number(column) <= MOST_NODES:
         raise row.refusal(f"a graph has 2 to {MOST_NODES} nodes")

@@ -25,7 +25,7 @@ def _is_text(cells: Sequence[str]) -> bool:
 
 
 def without_numbered_header(rows: Sequence[Row], is_spaced: bool) -> list[Row]:
-    """Without the 0,1,… that pandas writes above columns that have no names. Refuses where that may be an edge.
+    """The rows without the 0,1,… that pandas writes above unnamed columns. Refuses where that may be an edge.
 
     `is_spaced` says that spaces part the cells, as in networkx's lists, which have no header and often start with 0 1.
     """
@@ -53,7 +53,7 @@ def without_numbered_header(rows: Sequence[Row], is_spaced: bool) -> list[Row]:
 
 
 def _refuse_gaps(body: Sequence[Row]) -> None:
-    """In a table of numbers, a gap would make a small matrix pass for a list of edges, or a row for its header."""
+    """Refuses a gap among numbers, which would make a small matrix pass for a list of edges or a row for a header."""
     texts = [cell for row in body for cell in _filled(row) if _is_text([cell])]
     if not all(map(_NO_VALUE.fullmatch, texts)):
         return
@@ -69,7 +69,7 @@ def _refuse_gaps(body: Sequence[Row]) -> None:
 
 
 def _body(rows: Sequence[Row]) -> list[Row]:
-    """Without empty columns at either side, and without titles above and notes below, which have a single cell."""
+    """The rows without empty columns at either side, and without the single cells of titles and notes."""
     full = [at for at, row in enumerate(rows) if len(_filled(row)) > 1]
     known = {cell for at in full for cell in _filled(rows[at])}
     for at, row in enumerate(rows):
@@ -108,7 +108,7 @@ def _not_square(rows: Sequence[Row]) -> ArchloomError:
 
 
 def _matrix_with_both_names(rows: Sequence[Row]) -> np.ndarray | None:
-    """Names along the top and down the side fix its shape, so empty cells can stand for zeros."""
+    """A matrix with names along the top and down the side, or None. They fix its shape, so blanks can mean zero."""
     for position, header in enumerate(rows[:_MOST_TITLES]):
         for corner in (0, 1):
             names = _filled(header)[corner:]
@@ -129,7 +129,7 @@ def _matrix_with_both_names(rows: Sequence[Row]) -> np.ndarray | None:
 
 
 def _with_blanks_as_zeros(body: Sequence[Row], values: np.ndarray) -> np.ndarray:
-    """Unless zeros are written out elsewhere: a blank is then a missing value, which is how pandas writes NaN."""
+    """Which cells are neither zero nor blank. Refuses a mix of both, as pandas writes a missing value as a blank."""
     links = np.where(np.eye(len(values), dtype=bool), 1, values)
     if (links == 0).any() and np.isnan(links).any():
         row = body[int(np.isnan(links).any(1).argmax())]
