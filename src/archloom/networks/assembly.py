@@ -62,7 +62,7 @@ class Assembly(Architecture):
 
     @classmethod
     def whole(cls, donor: Donor, size: int, classes: int) -> Self:
-        """To be built with this same donor; see `Donor.for_whole_use`."""
+        """The assembly of all of one donor. Build it with that same donor; see `Donor.for_whole_use`."""
         blocks = (Block(donor.record.name, 0, len(donor.chain(size).units)),)
         return cls(size=size, classes=classes, donors=(donor.record,), blocks=blocks)
 
@@ -75,7 +75,7 @@ class Assembly(Architecture):
         return [donor.model_dump(include={"name", "licence", "revision"}, exclude_none=True) for donor in self.donors]
 
     def build(self, donors: Mapping[str, Donor] | None = None) -> AssembledNetwork:
-        """With `donors`, the blocks start from copies of their weights."""
+        """The network. With `donors`, the blocks start from copies of their weights."""
         donors = donors or {record.name: Donor.untrained(record) for record in self.donors}
         chains = {record.name: donors[record.name].chain(self.size) for record in self.donors}
         for position, block in enumerate(self.blocks):

@@ -32,6 +32,7 @@ def _fresh_copy(space: UserSpace, classes: int) -> nn.Module:
 
 
 def instantiate(space: UserSpace, classes: int, size: int) -> nn.Module:
+    """A new supernet of the space, on the CPU and with any lazy layers initialised."""
     network = allow_idioms(_fresh_copy(space, classes).float())
     if any(map(nn.parameter.is_lazy, network.parameters())):
         choices = Choices(network)
@@ -42,7 +43,7 @@ def instantiate(space: UserSpace, classes: int, size: int) -> nn.Module:
 
 
 def fingerprint(space: UserSpace) -> str:
-    """Tells one space from another by its layers and the code of their `forward`."""
+    """A text that tells one space from another, by its layers and the code of their `forward`."""
     with torch.random.fork_rng(devices=[]):
         network = _fresh_copy(space, classes=2)
     own = [type(each).forward for each in network.modules() if not type(each).__module__.startswith(LIBRARIES)]

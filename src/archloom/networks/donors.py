@@ -1,4 +1,4 @@
-"""Pretrained timm models that lend their blocks."""
+"""Donors: pretrained timm models, whose blocks are taken to assemble new networks."""
 
 import copy
 from contextlib import nullcontext
@@ -14,13 +14,13 @@ from torch import nn
 
 from archloom.clock import OffTheClock
 from archloom.errors import ArchloomError
-from archloom.networks.hub import MissingFileError, commit_of, fetch
+from archloom.networks.hub import MissingFileError, commit_of, fetch, first_line
 from archloom.networks.stitch import Shape
 from archloom.networks.units import SplitError, Unsplit, split_into_units
 from archloom.nn.layers import Normalise
 from archloom.storage import Value
 
-_Colour = tuple[float, float, float]
+type _Colour = tuple[float, float, float]
 _Positive = Annotated[float, Field(gt=0)]
 _NO_WEIGHTS = "no weights used"
 _WEIGHTS, _OLDER_WEIGHTS = "model.safetensors", "pytorch_model.bin"
@@ -95,7 +95,7 @@ class Donor:
         return self
 
     def chain(self, size: int) -> Chain:
-        """The units are shared by all callers: copy them before changing them."""
+        """The donor's units and their output shapes at this size. Callers share the units, so change only copies."""
         if size not in self._chains:
             try:
                 self._chains[size] = self._split(size)
@@ -107,13 +107,13 @@ class Donor:
         name = self.record.name
         if not (self.record.is_split and self.runs_at(size)):
             cure = f"Give --size {self.native_size}, which it was made for."
-            return ArchloomError(f"{name} cannot run at {size} px: {_first_line(error)}. {cure}")
+            return ArchloomError(f"{name} cannot run at {size} px: {first_line(error)}. {cure}")
         reason = error if isinstance(error, SplitError) else "its blocks do not form a simple chain"
         cure = f"Leave it out, or use it whole: archloom train {name} DATA"
         return ArchloomError(f"{name} cannot be split into blocks: {reason}. {cure}")
 
     def features(self, size: int) -> nn.Module:
-        """From RGB in 0..1 to what the classifier read. It shares the units."""
+        """A module from RGB in 0..1 to the pooled features that the classifier read. It shares the donor's weights."""
         return nn.Sequential(Normalise(self.record.mean, self.record.std), *self.unsplit.chain(size).units).eval()
 
     @torch.no_grad()
@@ -133,7 +133,7 @@ class Donor:
 
 
 def load_donor(name: str, pretrained: bool = True, downloading: OffTheClock = nullcontext) -> Donor:
-    """`name` is a timm model, a Hugging Face repository in timm's layout, or a folder in that layout."""
+    """Loads a timm model by its name, from a Hugging Face repository in timm's layout, or from such a folder."""
     revision = None
     if timm.is_model(name) and "/" not in name:
         model, revision = _built_in(name, downloading) if pretrained else (timm.create_model(name.split(".")[0]), None)
@@ -195,9 +195,5 @@ def _stored(name: str, source: str, pretrained: bool) -> Any:
         plain = timm.create_model(model.pretrained_cfg["architecture"], num_classes=model.num_classes)
         plain.load_state_dict(model.state_dict())
     except Exception as error:  # network, file and shape errors alike
-        raise ArchloomError(f"Cannot load {name} as a standard timm model: {_first_line(error)}.") from error
+        raise ArchloomError(f"Cannot load {name} as a standard timm model: {first_line(error)}.") from error
     return model
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".:") or type(error).__name__

@@ -41,11 +41,12 @@ def read_architecture(path: Path) -> Architecture:
 
 
 def build_network(architecture: Architecture, space: UserSpace | None) -> nn.Module:
+    """Builds an architecture that came from a file, and refuses one so large that it could exhaust the memory."""
     total = 0
     refusal = ArchloomError(f"This architecture has over {_MOST_PARAMETERS:,} parameters, the most that are built.")
 
     def count(layer: nn.Module, name: str, parameter: nn.Parameter) -> None:
-        """Runs before the parameter is filled, so its memory has not been touched."""
+        """Counts a parameter before it is filled, so that its memory has not been touched."""
         nonlocal total
         if (total := total + parameter.numel()) > _MOST_PARAMETERS:
             raise refusal

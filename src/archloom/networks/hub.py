@@ -38,11 +38,8 @@ class MissingFileError(UnreachableWeightsError):
 @contextmanager
 def remembering_outages() -> Iterator[None]:
     """Within the block, a hub that has been found down is not asked again."""
-    token = _outages.set([])
-    try:
+    with _outages.set([]):
         yield
-    finally:
-        _outages.reset(token)
 
 
 def fetch(repository: str, file: str, revision: str | None, downloading: OffTheClock) -> Path:
@@ -57,7 +54,8 @@ def fetch(repository: str, file: str, revision: str | None, downloading: OffTheC
                 say(f"Downloading {file} of {repository} (first use only)")
                 return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # the hub client passes on whatever its HTTP library raises
-        cause = _first_cause(error)
+        # It also reports many failures as a file that is missing from the cache.
+        cause = error.__cause__ or error if isinstance(error, errors.LocalEntryNotFoundError) else error
         if isinstance(cause, errors.EntryNotFoundError) and _status(cause):
             raise MissingFileError(repository, f"it has no {file}. Choose a model in timm's layout") from error
         if reason := _refusal(cause):
@@ -67,36 +65,34 @@ def fetch(repository: str, file: str, revision: str | None, downloading: OffTheC
 
 
 def commit_of(file: Path) -> str:
-    """The cache keeps the files of each commit in a folder of its name."""
+    """The commit of a cached file, which is the name of its folder."""
     return file.parent.name
+
+
+def first_line(error: BaseException) -> str:
+    """The start of a library's message, to be quoted in one of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".:") or type(error).__name__
 
 
 def _ask_for(url: str) -> None:
     """Raises if the hub will not serve the file. A download would first retry for 23 s, with no setting for less."""
     try:
         huggingface_hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-    except Exception as error:  # without a status, the connection has failed
-        if isinstance(error, errors.OfflineModeIsEnabled) or not _is_passing(_status(error)):
+    except Exception as error:
+        status = _status(error)  # 0 if the connection has failed
+        may_pass = status in (0, HTTPStatus.TOO_MANY_REQUESTS) or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+        if isinstance(error, errors.OfflineModeIsEnabled) or not may_pass:
             raise
         time.sleep(_RETRY_SECONDS)
         huggingface_hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-
-
-def _first_cause(error: BaseException) -> BaseException:
-    """The client reports many failures as a file that is missing from the cache."""
-    return error.__cause__ or error if isinstance(error, errors.LocalEntryNotFoundError) else error
 
 
 def _status(error: BaseException) -> int:
     return getattr(getattr(error, "response", None), "status_code", 0)
 
 
-def _is_passing(status: int) -> bool:
-    return status in (0, HTTPStatus.TOO_MANY_REQUESTS) or status >= HTTPStatus.INTERNAL_SERVER_ERROR
-
-
 def _refusal(error: BaseException) -> str | None:
-    """The cause and the cure, where another model might still be had."""
+    """The cause and cure of a failure that concerns this model alone; None for any other failure."""
     status = _status(error)
     if isinstance(error, errors.GatedRepoError):
         return f"it is gated. Accept its terms on its page, and {_LOG_IN}"
@@ -117,7 +113,7 @@ def _refusal(error: BaseException) -> str | None:
 
 
 def _outage(error: BaseException) -> str:
-    """The cause and the cure, where no model can be had."""
+    """The cause and cure of a failure that would stop every download."""
     status = _status(error)
     if isinstance(error, errors.OfflineModeIsEnabled):
         return f"offline mode is on, and it is not in the cache. Unset HF_HUB_OFFLINE, {_A_FOLDER}"
@@ -125,5 +121,4 @@ def _outage(error: BaseException) -> str:
         return f"there have been too many requests (429). Wait some minutes, or {_LOG_IN} for a higher limit"
     if status:
         return f"the server is failing ({status}). Try again later, {_A_FOLDER}"
-    detail = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-    return f"{detail}. Check the connection, {_A_FOLDER}"
+    return f"{first_line(error)}. Check the connection, {_A_FOLDER}"

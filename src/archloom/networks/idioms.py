@@ -25,7 +25,7 @@ _SIZED_FUNCTIONS = (torch.zeros, torch.ones)
 
 
 def allow_idioms(network: nn.Module) -> nn.Module:
-    """Changes the network, but not its weights or their names, and returns it. Copies of it keep the change.
+    """Makes the idioms safe in this network and in its copies, and returns it. Weights and their names do not change.
 
     Rewriting slows every operation a little, so it is confined to the layers whose code has such an idiom.
     """
@@ -42,7 +42,7 @@ def _methods(kind: type) -> list[Any]:
 
 
 def _has_an_idiom(candidates: Iterable[Any]) -> bool:
-    """Whether any function among them names one, or any function that those name in turn."""
+    """Whether any of these functions names an idiom, itself or through the functions that it names."""
     pending, seen = list(candidates), set()
     while pending:
         function = pending.pop()
@@ -77,7 +77,7 @@ def _forward(layer: nn.Module, /, *inputs: Any, **named: Any) -> Any:
 
 
 class _Rewriting(TorchFunctionMode):
-    """Attention needs no rule here: torch leaves its fused kernel aside under any such mode."""
+    """Rewrites the idioms as they run. Attention needs no rule: torch avoids its fused kernel under any such mode."""
 
     def __init__(self, is_one_image: bool) -> None:
         self._is_one_image = is_one_image
@@ -85,7 +85,7 @@ class _Rewriting(TorchFunctionMode):
         self._copies: dict[int, tuple[Tensor, Tensor, int]] = {}  # by id: a tensor, its would-be view and its version
 
     def write_back(self, used: Iterable[Any]) -> None:
-        """`reshape` may copy where `view` would not, so a write to the copy goes to the original before its use."""
+        """Passes any write to a would-be view on to these tensors, as `reshape` may copy where `view` would not."""
         for original, copy, version in filter(None, map(self._copies.get, map(id, used))):
             if copy._version != version:
                 original.copy_(copy.reshape(original.shape))
@@ -123,7 +123,7 @@ class _Rewriting(TorchFunctionMode):
         return tensor.reshape([side for at, side in enumerate(tensor.shape) if side != 1 or (at == 0 and keeps_first)])
 
     def _with_traced_length(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Sizes may come one by one or as a sequence."""
+        """The sizes, given one by one or as a sequence, with the traced size in place of a leading `len(x)`."""
         sizes = args[0] if args and isinstance(args[0], tuple | list) else args
         if not sizes or type(sizes[0]) is not int:
             return args

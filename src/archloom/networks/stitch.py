@@ -71,9 +71,9 @@ class Stitch(nn.Module):
 
     @torch.no_grad()
     def fit(self, features: Tensor, wanted: Tensor) -> None:
-        """Least squares from what the front block gives to what the rear block saw in its own model."""
+        """Fits by ridge regression, from the front block's output to the rear block's input in its own model."""
         inputs, outputs = self._resample(features), self.target.as_maps(wanted)
-        # With an offset for each token, the means of each position need no explaining.
+        # If each token has its own offset, that takes up the mean at its position.
         centre_over = (0, 2, 3) if self.offsets is None else (0,)
         x, y = (
             (each - each.mean(centre_over, keepdim=True)).movedim(1, -1).flatten(0, 2) for each in (inputs, outputs)

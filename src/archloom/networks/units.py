@@ -1,6 +1,7 @@
 """Splitting any timm classifier into a chain of units, by watching which layer hands its output to which."""
 
 import copy
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -101,13 +102,11 @@ def _record(model: Any, images: Tensor) -> tuple[list[_Call], Tensor]:
     def leave(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         stack.pop().output = output
 
-    hooks = [layer.register_forward_pre_hook(enter) for layer in model.modules()]
-    hooks += [layer.register_forward_hook(leave) for layer in model.modules()]
-    try:
+    with ExitStack() as hooks:
+        for layer in model.modules():
+            hooks.enter_context(layer.register_forward_pre_hook(enter))
+            hooks.enter_context(layer.register_forward_hook(leave))
         return stack[0].inner, model.forward_features(images)
-    finally:
-        for hook in hooks:
-            hook.remove()
 
 
 def _stage_layers(model: Any) -> set[nn.Module]:

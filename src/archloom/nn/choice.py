@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from archloom.errors import ArchloomError
 
-Decisions = Mapping[str, Sequence[str]]  # for each name, the labels of the active options
-Selection = tuple[tuple[int, ...], ...]  # the same by position, in the order of `Choices.names`
+type Decisions = Mapping[str, Sequence[str]]  # for each name, the labels of the active options
+type Selection = tuple[tuple[int, ...], ...]  # the same by position, in the order of `Choices.names`
 NormKey = Literal["single", "count", "set"]
 
 
@@ -90,7 +90,7 @@ class ShadowNorm(nn.Module):
 
 
 class Choices:
-    """The decisions that a network holds."""
+    """All the choices of a supernet, by name. It selects their options, and freezes a selection into a network."""
 
     def __init__(self, network: nn.Module) -> None:
         self.network = network
@@ -209,5 +209,5 @@ class _ProbedSum(torch.autograd.Function):
 
 
 def _flat(maps: Tensor) -> Tensor:
-    """Free of charge for float32 with channels last."""
+    """The values as one float32 vector. For float32 with channels last, that takes no copy."""
     return maps.movedim(min(1, maps.dim() - 1), -1).reshape(-1).float()

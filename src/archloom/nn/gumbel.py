@@ -17,6 +17,8 @@ Estimator = Literal["selected", "offset"]
 
 @dataclass(frozen=True)
 class Draw:
+    """One sample of every choice: the option whose logit is highest after Gumbel noise is added."""
+
     noisy_logits: np.ndarray  # names by options; -inf where a name has fewer options
 
     @classmethod

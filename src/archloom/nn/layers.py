@@ -54,13 +54,13 @@ def trained_params(network: nn.Module) -> int:
 
 
 def trained_norms(network: nn.Module) -> list[BatchNorm]:
-    """The others are frozen, and keep their statistics too."""
+    """The batch norms that are not frozen. A frozen one keeps its statistics as well as its weights."""
     return [norm for norm in batch_norms(network) if norm.weight is None or norm.weight.requires_grad]
 
 
 @torch.no_grad()
 def last_to_run(network: nn.Module, size: int, kind: Any) -> nn.Module | None:
-    """Among the layers of a kind, such as the classifier among linear ones. Puts the network in evaluation mode."""
+    """The layer of this kind that runs last, such as the classifier. Puts the network in evaluation mode."""
     ran: list[nn.Module] = []
     with ExitStack() as hooks:
         for layer in network.modules():
@@ -79,12 +79,12 @@ def conv_norm(
 
 
 def batch_norm(channels: int, affine: bool = True) -> nn.BatchNorm2d:
-    """Only supernets have norms that are not affine, and running statistics would mix their sub-networks."""
+    """A batch norm. A supernet's is not affine, and keeps no running statistics, which would mix its sub-networks."""
     return nn.BatchNorm2d(channels, affine=affine, track_running_stats=affine)
 
 
 def normalise_photos() -> Normalise:
-    """For networks that are trained from scratch. A norm follows their first layer, so round figures do."""
+    """The normalisation for training from scratch. A norm follows the first layer, so round figures do."""
     return Normalise((0.5,) * 3, (0.25,) * 3)
 
 

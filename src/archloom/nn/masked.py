@@ -11,18 +11,18 @@ from torch.nn import functional as F
 
 @functools.lru_cache(maxsize=1024)
 def slice_sizes(channels: int, nodes: int) -> np.ndarray:
-    """The paper's partition: the spare channels go to nodes in a fixed random order."""
+    """How many channels each node owns. As in the paper, the spare ones go to nodes in a fixed random order."""
     return channels // nodes + (np.random.RandomState(1).permutation(nodes) < channels % nodes)
 
 
 def channel_mask(reads: np.ndarray, inputs: int, outputs: int) -> Tensor:
-    """`reads` is the adjacency matrix with self-loops."""
+    """Ones where an output channel may read an input channel. `reads` is the adjacency matrix with self-loops."""
     rows, columns = slice_sizes(outputs, len(reads)), slice_sizes(inputs, len(reads))
     return torch.from_numpy(reads.repeat(rows, 0).repeat(columns, 1)).float()
 
 
 class MaskedConv(nn.Conv2d):
-    """Runs and stores the dense kernel."""
+    """A convolution whose weights are zero between nodes that are not joined. It runs and stores the dense kernel."""
 
     mask: Tensor
 
@@ -46,7 +46,7 @@ class MaskedLinear(nn.Linear):
 
 
 class GatheredLinear(nn.Module):
-    """The same function as one small product for each node, padded to the largest slice and the most neighbours."""
+    """A `MaskedLinear` as one small product for each node, padded to the largest slice and the most neighbours."""
 
     slices: Tensor
     neighbours: Tensor

@@ -23,7 +23,10 @@ _STYLE = {
 
 @contextmanager
 def drawing(width: float, height: float, layout: Literal["constrained"] | None = "constrained") -> Iterator[Figure]:
-    """A figure of so many inches. It leaves pyplot and the caller's style alone. A layout takes as long as drawing."""
+    """A figure of this size in inches, which leaves pyplot and the caller's style alone.
+
+    The constrained layout takes as long as the drawing itself, so figures that place their own axes pass None.
+    """
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")  # the text stays text, and the reader's fonts draw it
         yield Figure((width, height), layout=layout)
@@ -35,7 +38,7 @@ def shortened(name: str) -> str:
 
 
 def as_svg(figure: Figure) -> str:
-    """An element to place in a page."""
+    """The figure as an SVG element, to place in a page."""
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
     return text.getvalue()[text.getvalue().index("<svg") :]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from archloom.inference.metrics import Figures
 from archloom.progress import count
@@ -16,11 +16,11 @@ _MOST_CLASSES, _MOST_NUMBERED = 40, 14
 _LEAST_MARGIN = 0.02  # of an accuracy axis
 _LABEL_HEIGHT = 0.085  # of the race's panel
 
-Captioned = tuple[str, str]  # a figure as SVG, and its caption
+type Captioned = tuple[str, str]  # a figure as SVG, and its caption
 
 
 def tradeoffs(result: Result) -> Captioned | None:
-    """A row for what was measured and a row for what was only estimated, as the two are on different scales."""
+    """Accuracy against each cost. Accuracies and search scores get a row each, as their scales differ."""
     rows = {
         "measured:\nvalidation accuracy": [(each, each.race[0]) for each in result.candidates if each.race],
         "estimated:\nthe method's score": [(each, each.score) for each in result.candidates if each.score is not None],
@@ -39,9 +39,7 @@ def tradeoffs(result: Result) -> Captioned | None:
         for axes, (cost, label) in zip(grid[-1], _COSTS.items(), strict=True):
             axes.set(xlabel=label, xlim=(0, None))
             axes.xaxis.set_major_locator(MaxNLocator(5))
-            axes.xaxis.set_major_formatter(
-                FuncFormatter(lambda x, _, c=cost: f"{x:g}" if c == "latency_ms" else count(x))
-            )
+            axes.xaxis.set_major_formatter("{x:g}" if cost == "latency_ms" else lambda x, _: count(x))
         entries = {line.get_label(): line for axes in grid.flat[::-1] for line in axes.lines}
         figure.legend(entries.values(), list(map(str, entries)), loc="upper center", ncols=6)
         return as_svg(figure), _tradeoffs_caption(result)
@@ -66,7 +64,7 @@ def _as_percentages(axes: Axes) -> None:
     margin = max(0.1 * (high - low), _LEAST_MARGIN)
     axes.set_ylim(max(0, low - margin), min(1, high + margin))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.4g}%"))
+    axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
     for panel in panels:
         for line in panel.lines:
             line.set_clip_on(False)
@@ -145,7 +143,7 @@ def _spread(heights: Sequence[float]) -> list[float]:
 
 
 def confusion(test: Figures) -> Captioned | None:
-    """Of many classes, those with the most mistakes."""
+    """The confusion matrix. Of many classes, it shows those with the most mistakes."""
     wrong = {name: sum(each.mistaken_for.values()) for name, each in test.per_class.items()}
     if not any(wrong.values()):
         return None

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 
 from archloom.reports.drawing import as_svg, drawing, shortened
 
-Figures = Iterator[tuple[str, str]]
+type Figures = Iterator[tuple[str, str]]
 _MOST_CHOICES = 40
 
 
@@ -20,13 +20,8 @@ def assemble(record: dict[str, Any]) -> Figures:
         below = 0.45 / figure.get_figheight()
         axes = figure.add_axes((0.2, below, 0.78, 0.98 - below))
         for row, probabilities in enumerate(partition.values()):
-            axes.scatter(
-                range(len(probabilities)),
-                [row] * len(probabilities),
-                2000 * np.array(probabilities),
-                "C0",
-                linewidths=0,
-            )
+            units = range(len(probabilities))
+            axes.scatter(units, [row] * len(units), 2000 * np.array(probabilities), "C0", linewidths=0)
         axes.set_yticks(range(len(partition)), [shortened(name.split("/")[-1].split(".")[0]) for name in partition])
         axes.set(xlabel="cut before this unit", ylim=(len(partition) - 0.4, -0.6))
         axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
@@ -55,7 +50,7 @@ def gdas(record: dict[str, Any]) -> Figures:
 
 
 def mixpath(record: dict[str, Any]) -> Figures:
-    scored = record["scored"]
+    scored, supernet = record["scored"], record["supernet"]
     with drawing(9, 2.8) as figure:
         front, spread, curve = figure.subplots(1, 3)
         for on_front, colour in ((False, "0.7"), (True, "C0")):
@@ -64,10 +59,7 @@ def mixpath(record: dict[str, Any]) -> Figures:
         front.set(xlabel="million MACs", ylabel="likelihood with inherited weights")
         spread.hist([each["accuracy"] for each in scored[: record["random_draws"]]], color="0.6")
         spread.set(xlabel="accuracy of the first, random draws", ylabel="networks")
-        curve.plot(
-            np.linspace(0, record["supernet"]["epochs"], len(record["supernet"]["losses"])),
-            record["supernet"]["losses"],
-        )
+        curve.plot(np.linspace(0, supernet["epochs"], len(supernet["losses"])), supernet["losses"])
         curve.set(xlabel="epoch", ylabel="loss of the supernet")
         yield "The scored sub-networks, with the Pareto front in colour; and the supernet.", as_svg(figure)
     ratios, features = record["norm_ratios"], record["path_features"]

@@ -14,7 +14,7 @@ from archloom.workers.executor import Executor
 
 
 def choose_executor(ray: str | None, device_name: str, images: ImageSet) -> Executor:
-    """Jobs may use `images`, and no others."""
+    """A Ray cluster, a process for each local GPU, or else this process. Jobs may use `images`, and no others."""
     if ray is not None:
         if importlib.util.find_spec("ray") is None:
             raise ArchloomError("--ray needs Ray. Install it with: pip install 'archloom[ray]'")

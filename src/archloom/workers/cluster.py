@@ -32,7 +32,7 @@ _PATIENCE_SECONDS = 5
 
 class Cluster(RemoteExecutor):
     def __init__(self, address: str, device: str, images: ImageSet) -> None:
-        """Only `images` are sent. `device` is the user's word for it."""
+        """Joins the cluster and sends it `images`. `device` is the value of --device."""
         self._has_connected = not ray.is_initialized()
         if self._has_connected:
             _connect(address)
@@ -55,7 +55,7 @@ class Cluster(RemoteExecutor):
         super().__init__(torch.device("cuda" if on_gpus else "cpu"), threads, images.store, *_send(images))
 
     def serving[Job, Outcome](self, service: Service[Job, Outcome]) -> AbstractContextManager[Map[Job, Outcome]]:  # type: ignore[override]
-        """Short jobs are not worth a new process each."""
+        """Runs a service's short jobs here if the cluster would start a new process for each."""
         is_worthwhile = self._stays_warm or service is calling
         return super().serving(service) if is_worthwhile else Executor(self._own_device).serving(service)
 

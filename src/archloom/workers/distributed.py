@@ -34,7 +34,7 @@ class _Group:
     device: torch.device
     messages: Any  # a group on the hosts, so that agreeing on something does not wait for a GPU
     parallel: DistributedDataParallel | None = None
-    is_in_step: bool = True
+    is_in_step: bool = True  # whether the other ranks are waiting for a message
 
 
 _group: _Group | None = None
@@ -49,7 +49,7 @@ def rank() -> int:
 
 
 def run[Outcome](device: torch.device, lead: Callable[[], Outcome], prepare: Callable[[Any], object]) -> Outcome:
-    """Every rank calls this, and gets the outcome of rank 0's `lead`. The others `prepare` when it says so."""
+    """Runs `lead` on rank 0, and returns its outcome on every rank. The others call `prepare` when rank 0 asks."""
     global _group
     _group = group = _Group(device, _join(device))
     try:
@@ -110,11 +110,12 @@ def _receive(group: _Group) -> tuple[str, Any]:
 
 
 def prepare(content: object) -> None:
+    """Has the other ranks call, on `content`, the `prepare` that they gave to `run`."""
     _send("prepare", content)
 
 
 class _Computing(nn.Module):
-    """DistributedDataParallel must see all of a loss being computed, whichever of the network's parts it uses."""
+    """A network whose `forward` is any computation, as DistributedDataParallel must see all of a loss being made."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -125,7 +126,7 @@ class _Computing(nn.Module):
 
 
 def enlist(training: Callable[[], object]) -> None:
-    """The other ranks call a copy of it. It must enter `sharing_gradients`, as the caller is about to."""
+    """Has the other ranks run a copy of `training`. It must enter `sharing_gradients`, as the caller will."""
     _send("train", training)
 
 
@@ -134,10 +135,10 @@ def sharing_gradients(network: nn.Module) -> Iterator[None]:
     assert _group is not None
     _group.is_in_step = False
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*(find_unused_parameters|Grad strides|broadcast_buffers)")
+        warnings.filterwarnings("ignore", ".*(find_unused_parameters|Grad strides)")
         # Paths that were not sampled get no gradient. Norm statistics are recomputed after the training.
         _group.parallel = DistributedDataParallel(
-            _Computing(network), broadcast_buffers=False, init_sync=False, find_unused_parameters=True
+            _Computing(network), forward_sync_buffers=False, init_sync=False, find_unused_parameters=True
         )
         try:
             yield
@@ -155,7 +156,7 @@ def sharing_gradients(network: nn.Module) -> Iterator[None]:
 
 
 def through[Outcome](compute: Callable[[], Outcome]) -> Outcome:
-    """The gradients of what `compute` returns are averaged over the ranks, while they share them."""
+    """Calls `compute`. While the ranks share a training, the gradients of its result are averaged over them."""
     return _group.parallel(compute) if _group and _group.parallel else compute()
 
 
@@ -168,7 +169,7 @@ def from_the_lead(*values: float) -> list[float]:
 
 
 def averaged(values: Tensor) -> Tensor:
-    """Of a tensor on the host, over the ranks, while they share a training."""
+    """The mean over the ranks of a tensor on the host, while they share a training."""
     if not (_group and _group.parallel):
         return values
     dist.all_reduce(total := values.clone(), group=_group.messages)

@@ -40,7 +40,7 @@ class Executor:
 
     @contextmanager
     def serving[Job, Outcome](self, service: Service[Job, Outcome]) -> Iterator[Map[Job, Outcome]]:
-        """Outcomes come in the order of the jobs, and jobs are drawn only shortly before they run."""
+        """Yields a function that maps jobs to outcomes, in order. It draws each job only shortly before it runs."""
         with service(self.device) as work:
             yield partial(map, work)
 
@@ -57,9 +57,9 @@ class Executor:
 
 @dataclass(frozen=True)
 class Assignment:
-    """What a worker must know besides the large things."""
+    """The small part of what a worker needs for a job. The service, the job and the images are sent apart."""
 
-    service: str  # a token
+    service: str  # a unique name, by which a worker knows that it has the service set up
     store: tuple[str, tuple[int, int]]
     device: torch.device
     threads: int
@@ -76,7 +76,7 @@ class RemoteExecutor(Executor, ABC):
 
     @abstractmethod
     def _share(self, array: np.ndarray) -> Any:
-        """What stands for the array in any number of calls."""
+        """A reference to the array, which any number of jobs can pass to `serve`."""
 
     @abstractmethod
     def _submit(self, *arguments: Any) -> Any:
@@ -132,6 +132,7 @@ class _Worker:
 
 
 def serve(assignment: Assignment, service: np.ndarray | Path, job: np.ndarray, places: Any, *shards: Any) -> np.ndarray:
+    """Runs one job in a worker. Returns its outcome and any refusal, packed."""
     fall_silent()
     torch.set_num_threads(assignment.threads)
     if _Worker.store is None or (_Worker.store.key, _Worker.store.shape) != assignment.store:

@@ -34,7 +34,7 @@ def parse_choice_name(name: str) -> tuple[str, int, int]:
 
 
 class Graph(DropsPaths):
-    """Runs only the edges that lead from an input to an output."""
+    """A cell's nodes and edges. It runs only the edges that lead from an input to an output."""
 
     def __init__(
         self, kind: str, nodes: Nodes, inputs: int, outputs: Sequence[int], channels: int, stride: int, affine: bool

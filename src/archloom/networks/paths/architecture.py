@@ -15,19 +15,8 @@ from archloom.nn.layers import conv_norm, normalise_photos, pooled_classifier
 
 # Output channels and stride of each block.
 _S1 = (
-    (48, 1),
-    (48, 1),
-    (96, 2),
-    (96, 1),
-    (96, 1),
-    (192, 2),
-    (192, 1),
-    (192, 1),
-    (256, 1),
-    (256, 1),
-    (320, 1),
-    (320, 1),
-)
+    (48, 1), (48, 1), (96, 2), (96, 1), (96, 1), (192, 2), (192, 1), (192, 1), (256, 1), (256, 1), (320, 1), (320, 1),
+)  # fmt: skip
 _MACRO = ((64, 2), (64, 1), (128, 2), (128, 1), (128, 1), (256, 2), (256, 1), (256, 1))
 _MOBILE_STAGES = ((24, 2), (40, 2), (80, 2), (112, 1), (192, 2))
 _STEM, _MOBILE_STEM, _HEAD, _NB101_STACKS = 32, 16, 1280, (128, 256, 512)
@@ -47,7 +36,7 @@ class MultiPath(Architecture):
         return choices.freeze(choices.selection(self.decisions) if self.decisions else choices.middling()).eval()
 
     def choices(self) -> Choices:
-        """Those of a new supernet."""
+        """The choices of a new supernet."""
         return Choices(self._supernet())
 
     def deciding(self, decisions: Decisions) -> Self:
@@ -62,7 +51,7 @@ class MultiPath(Architecture):
         return f"{self.space} [{layout}], width {self.width:g}, at {self.size} px"
 
     def _supernet(self) -> nn.Sequential:
-        """A chain, so that sub-networks which begin alike can share their first results."""
+        """The supernet. It is a chain, so that sub-networks which begin alike can share their first results."""
         if self.space == "nb101":
             return self._stacks_of_cells()
         if self.space == "macro":
@@ -76,7 +65,10 @@ class MultiPath(Architecture):
         return self._chain(_MOBILE_STEM, stem_stride, layout, block, nn.ReLU6)
 
     def _mobile_strides(self) -> Iterator[int]:
-        """For the stem and each stage. A small image is spared the first stages' halvings, and then the stem's."""
+        """The strides of the stem and of each stage.
+
+        A small image is halved less often: the first two stages lose their stride first, and then the stem.
+        """
         strides = [2, *(stride for _, stride in _MOBILE_STAGES)]
         halvings = int(math.log2(self.size / _LAST_MOBILE_SIDE))
         spared = (1, 2, 0, 3, 5)[: max(0, strides.count(2) - halvings)]

@@ -34,7 +34,7 @@ def _bottleneck(
 
 @torch.no_grad()
 def _start_alike(convs: Sequence[Any]) -> None:
-    """Each starts as the first, padded. What follows a choice then sees the same features whichever path is active."""
+    """Copies the first kernel into the others, padded, so that later layers see the same features from every path."""
     for conv in convs[1:]:
         conv.weight.copy_(F.pad(convs[0].weight, [(conv.kernel_size[0] - convs[0].kernel_size[0]) // 2] * 4))
 
@@ -64,7 +64,7 @@ def summed_block(name: str, inputs: int, outputs: int, stride: int, most: int) -
 
 
 def grouped_block(name: str, inputs: int, outputs: int, stride: int, most: int) -> nn.Module:
-    """The same, but each quarter of the channels has one kernel of its own."""
+    """An inverted bottleneck with a choice of expansion, and a choice of kernel for each quarter of the channels."""
 
     def expanded(inner: int) -> nn.Module:
         widths = [len(part) for part in torch.arange(inner).tensor_split(_GROUPS)]

@@ -64,7 +64,7 @@ class Relational(Architecture):
         return nn.Sequential(normalise_photos(), *self._layers(counting_only=False)[0]).eval()
 
     def masked_macs(self) -> int:
-        """The paper's count, in which a masked weight is free. The network really executes more."""
+        """The paper's count of MACs, in which a masked weight is free. The network really executes more."""
         return self._layers(counting_only=True)[1]
 
     def describe(self) -> str:
@@ -76,7 +76,7 @@ class Relational(Architecture):
         return f"{self.space} on {kind}, widths {widths}, at {self.size} px ({count(self.masked_macs())} masked MACs)"
 
     def matched(self) -> Self:
-        """With the widths that bring the masked count to that of the dense network, by the paper's procedure."""
+        """A copy whose widths bring its masked MACs to those of the dense network, by the paper's procedure."""
         target = self.replace(graph=Graph.complete(2).code, widths=()).masked_macs()
         excess = functools.cache(lambda widths: self.replace(widths=widths).masked_macs() - target)
 

@@ -11,16 +11,16 @@ _LINEAR_DEVIATION = 0.01
 
 
 class Builder:
-    """Matching widths takes dozens of counts. With `counting_only`, the costly layers are left out."""
+    """Makes the layers of a network. With `counting_only` it skips the costly ones, for a quick count."""
 
-    def __init__(self, graph: Graph, size: int, gather_below: float, counting_only: bool = False) -> None:
+    def __init__(self, graph: Graph, size: int, gather_below: float, counting_only: bool) -> None:
         self.side, self.masked_macs = size, 0
         self.is_dense = graph.is_complete
         self._reads = graph.adjacency | np.eye(graph.nodes, dtype=bool)
         self._gather_below, self._counting_only = gather_below, counting_only
 
     def _connections(self, inputs: int, outputs: int, masked: bool) -> int:
-        """A layer with fewer channels than nodes stays dense."""
+        """The number of joined pairs of channels. A layer with fewer channels than nodes stays dense."""
         nodes = len(self._reads)
         if not masked or min(inputs, outputs) < nodes:
             return inputs * outputs

@@ -24,7 +24,7 @@ class Widths:
     scale: float
 
 
-Layers = Iterator[nn.Module]
+type Layers = Iterator[nn.Module]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _mlp(build: Builder, widths: Widths, classes: int) -> Layers:
 
 
 def _stem_halvings(build: Builder) -> int:
-    """Two at 224 px, as in the paper, and none for a small image."""
+    """How often the stem halves the image: twice at 224 px, as in the paper, and never for a small image."""
     return min(2, max(0, round(math.log2(build.side / 56))))
 
 

@@ -22,7 +22,7 @@ class Cell(nn.Module, ABC):
 
 
 class _GatedNodes(Cell):
-    """Every node moves a gated share of the way from its predecessor to a function of it. The state is their mean."""
+    """A cell whose nodes each mix an earlier node with a function of it, by a gate. The state is the nodes' mean."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
