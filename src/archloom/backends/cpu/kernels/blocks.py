@@ -75,9 +75,11 @@ def _multiply_node(source: int, weight: int, target: int, batch: int, walk: Walk
 
 
 @threaded
-def _multiply(source: int, weight: int, target: int, batch: int, walk: Walk) -> None:
-    for node in prange(len(walk.firsts) - 1):
-        _multiply_node(source, weight, target, batch, walk, np.int64(node))
+def _multiply(
+    source: int, weight: int, target: int, batch: int, firsts: Any, starts: Any, rows: Any, weights: Any, step: int
+) -> None:
+    for node in prange(len(firsts) - 1):
+        _multiply_node(source, weight, target, batch, Walk(firsts, starts, rows, weights, step), np.int64(node))
 
 
 @compiled
@@ -99,10 +101,19 @@ def _correlate_node(features: int, gradient: int, result: np.ndarray, batch: int
 
 
 @threaded
-def _correlate(features: int, gradient: int, result: np.ndarray, batch: int, walk: Walk) -> None:
-    """The weight gradient."""
-    for node in prange(len(walk.firsts) - 1):
-        _correlate_node(features, gradient, result, batch, walk, np.int64(node))
+def _correlate(
+    features: int,
+    gradient: int,
+    result: np.ndarray,
+    batch: int,
+    firsts: Any,
+    starts: Any,
+    rows: Any,
+    weights: Any,
+    step: int,
+) -> None:
+    for node in prange(len(firsts) - 1):
+        _correlate_node(features, gradient, result, batch, Walk(firsts, starts, rows, weights, step), np.int64(node))
 
 
 def suits(features: Tensor) -> bool:
@@ -116,7 +127,7 @@ def _by_feature(values: Tensor, count: int) -> Tensor:
 def _product(rows: Tensor, weight: Tensor, walk: Walk) -> Tensor:
     target = torch.empty(int(walk.firsts[-1]), rows.shape[1])
     task_count()
-    _multiply(rows.data_ptr(), weight.data_ptr(), target.data_ptr(), rows.shape[1], walk)
+    _multiply(rows.data_ptr(), weight.data_ptr(), target.data_ptr(), rows.shape[1], *walk)
     return target.T
 
 
@@ -132,5 +143,5 @@ class BlockProduct(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (rows, weight), (forward, backward) = ctx.saved_tensors, ctx.walks
         gradient, for_weight = _by_feature(gradient, int(forward.firsts[-1])), torch.zeros_like(weight)
-        _correlate(rows.data_ptr(), gradient.data_ptr(), for_weight.view(-1).numpy(), rows.shape[1], forward)
+        _correlate(rows.data_ptr(), gradient.data_ptr(), for_weight.view(-1).numpy(), rows.shape[1], *forward)
         return _product(gradient, weight, backward) if ctx.needs_input_grad[0] else None, for_weight, None, None
