@@ -1,5 +1,6 @@
 import os
 import sys
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -9,6 +10,7 @@ from archloom import capacity, cgroups
 from archloom.clock import Clock
 from archloom.cores import usable_cores
 from archloom.run.runtime import working
+from archloom.topology import plane
 from tests.making import python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits are read on Linux only")
@@ -86,11 +88,32 @@ def test_a_command_keeps_its_threads_within_the_quota(container, monkeypatch, re
     assert torch.get_num_threads() == before
 
 
-def test_numba_shares_torch_s_threads_without_a_system_libgomp(tmp_path, monkeypatch):
-    (tmp_path / "libgomp.so.1.0.0").touch()  # found first, and as useless as none
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
-    script = (
-        "import numba; from archloom.threads import task_count; task_count();"
-        "print(numba.threading_layer(), len({line.split()[-1] for line in open('/proc/self/maps') if 'gomp' in line}))"
-    )
-    assert python("-c", script).stdout == "omp 1\n"
+def test_graphs_are_sampled_within_the_quota(container, monkeypatch):
+    container("0::/\n", {"cpu.max": "100000 100000\n"})
+    monkeypatch.setattr(plane, "ThreadPoolExecutor", pool := Mock(wraps=plane.ThreadPoolExecutor))
+    plane.cover("ws", 8, seeds=1)
+    pool.assert_called_once_with(1)
+
+
+# The loader's failure is staged. No variable can hide a libgomp that is on the interpreter's RPATH, as conda's is.
+WITHOUT_LIBGOMP = """
+import importlib.util
+from unittest.mock import patch
+
+import numba, torch
+from archloom.threads import task_count
+
+pool = importlib.util.find_spec("numba.np.ufunc.omppool")
+missing = ImportError("libgomp.so.1.0.0: cannot open shared object file", path=pool.origin)
+torch.set_num_threads(1)
+with patch("archloom.openmp.importlib", util=importlib.util, **{"import_module.side_effect": missing}):
+    task_count()
+libraries = {line.split()[-1] for line in open("/proc/self/maps") if "gomp" in line}
+print(numba.threading_layer(), len(libraries), torch.get_num_threads(), numba.get_num_threads())
+"""
+
+
+@pytest.mark.slow
+def test_numba_shares_torch_s_threads_without_a_system_libgomp():
+    ended = python("-c", WITHOUT_LIBGOMP)
+    assert ended.stdout == "omp 1 1 1\n", ended.stderr

@@ -105,6 +105,7 @@ def test_gate_matches_pytorch(shape):
     assert_same_function(channel_gate, torch.mul, [torch.randn(shape), torch.rand(*shape[:2], 1, 1)])
 
 
+@pytest.mark.slow
 def test_kernels_read_and_write_bfloat16():
     maps = torch.randn(5, 24, 7, 6).bfloat16()
     assert_same_function(
@@ -184,18 +185,46 @@ def test_acceleration_changes_neither_results_nor_the_network(name):
     assert not any("forward" in vars(layer) for layer in network.modules())
 
 
+# The kernels are written in these operations, which are all that LLVM must translate otherwise for another processor.
+VECTOR_OPERATIONS = """
+import numba, numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+from archloom.backends.cpu.kernels.simd import *
+
+@numba.njit
+def operate(source, results, halves):
+    value = load(source, 1, FLOAT32)  # not aligned
+    store(results, 0, FLOAT32, sigmoid(value))
+    store(results, LANES, FLOAT32, clamp(value, 0.0, 6.0))
+    accumulate(results, 2 * LANES, (value * load_spread(source, 0) - spread(2.0)) / 3.0)
+    store(halves, 0, BFLOAT16, value)
+    store(results, 3 * LANES, FLOAT32, load(halves, 0, BFLOAT16))
+    return lane_sum(value)
+
+assert numba.core.registry.cpu_target.target_context.codegen().magic_tuple()[1:] == ("generic", "")
+for source in np.random.default_rng(0).normal(0, 8, (200, LANES + 1)).astype(np.float32):
+    results, halves, value = np.ones((4, LANES), np.float32), np.empty(LANES, np.uint16), source[1:].astype(float)
+    total = operate(*(each.ctypes.data for each in (source, results, halves)))
+    assert_allclose(results[0], 1 / (1 + np.exp(-value)), rtol=1e-5)
+    assert_array_equal(results[1], value.clip(0, 6))
+    assert_allclose(results[2], 1 + (value * source[0] - 2) / 3, atol=1e-4)
+    assert_allclose(results[3], value, rtol=2**-8)
+    assert_allclose(total, value.sum(), atol=1e-4)
+"""
+
+
 @pytest.mark.slow
-def test_kernels_are_right_without_wide_vectors_or_fused_multiply_add(monkeypatch):
+def test_vectors_are_right_without_wide_registers_or_fused_multiply_add(monkeypatch):
     """LLVM's generic target has 128-bit vectors, as Arm's NEON has."""
     monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
-    finished = python("-m", "pytest", "-q", __file__, "-k", "match and pytorch")
-    assert "5 passed" in finished.stdout, finished.stdout
+    ended = python("-c", VECTOR_OPERATIONS)
+    assert ended.returncode == 0, ended.stderr
 
 
+@pytest.mark.slow
 def test_numba_leaves_torchs_thread_count_alone():
     program = (
-        "import torch; from archloom.backends.cpu.kernels.depthwise import depthwise; torch.set_num_threads(1);"
-        "depthwise(torch.ones(1, 16, 3, 3), torch.ones(16, 1, 3, 3), 1, 1, 1, False);"
-        "import numba; print(torch.get_num_threads(), numba.get_num_threads())"
+        "import numba, torch; from archloom.threads import task_count; torch.set_num_threads(1);"
+        "print(task_count(), torch.get_num_threads(), numba.get_num_threads())"
     )
-    assert python("-c", program).stdout.split() == ["1", "1"]
+    assert python("-c", program).stdout.split() == ["1", "1", "1"]

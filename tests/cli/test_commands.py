@@ -2,10 +2,29 @@ import csv
 import io
 import json
 import shutil
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from tests.making import command, python, striped_images, write_folder
+from archloom.cli.app import main
+from tests.making import python, striped_images, write_folder, write_text
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs a command in this process, which has done the slow imports."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["archloom", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        stdout, stderr = capsys.readouterr()
+        return SimpleNamespace(returncode=ended.value.code, stdout=stdout, stderr=stderr)
+
+    return run
 
 
 def imported_by(*arguments):
@@ -15,6 +34,7 @@ def imported_by(*arguments):
     }
 
 
+@pytest.mark.slow
 def test_help_predict_and_evaluate_import_no_torch(finished_run, stripes):
     assert "numpy" not in imported_by("--help")
     for verb in ("predict", "evaluate"):
@@ -23,7 +43,8 @@ def test_help_predict_and_evaluate_import_no_torch(finished_run, stripes):
         assert "torch" not in modules
 
 
-def test_search_then_predict_with_awkward_class_names(zoo, tmp_path):
+@pytest.mark.slow
+def test_search_then_predict_with_awkward_class_names(command, zoo, tmp_path):
     names = ["=1+1", '<script>a,"b"', "007"]
     data = write_folder(tmp_path / "data", dict(zip(names, striped_images(40).values(), strict=True)))
     settings = f"size = 32\nepochs = 99\nparams = '90k'\n[assemble]\nzoo = {json.dumps(zoo)}\npasses = 4\n"
@@ -36,14 +57,14 @@ def test_search_then_predict_with_awkward_class_names(zoo, tmp_path):
     assert "Accuracy:" in searched.stdout
     request = json.loads((run / "result.json").read_text())["request"]
     assert (request["epochs"], request["budget"]["params"], request["budget"]["latency_ms"]) == (8, 90_000, 20)
-    assert "<script>" not in (run / "report.html").read_text()
+    assert "<script>" not in Path(command("report", run).stdout.strip()).read_text()
 
     rows = list(csv.DictReader(io.StringIO(command("predict", run, data).stdout)))
     assert len(rows) == 120
     assert {row["label"] for row in rows} == {"'=1+1", *names[1:]}
 
 
-def test_predict_answers_or_complains_for_every_input(finished_run, stripes, tmp_path):
+def test_predict_answers_or_complains_for_every_input(command, finished_run, stripes, tmp_path):
     (tmp_path / "broken.jpg").write_text("no")
     finished = command("predict", finished_run, tmp_path / "broken.jpg", stripes / "down/1.png", tmp_path / "gone.jpg")
     assert finished.returncode == 2
@@ -52,7 +73,7 @@ def test_predict_answers_or_complains_for_every_input(finished_run, stripes, tmp
     assert "gone.jpg: No such file" in finished.stderr
 
 
-def test_evaluate_matches_classes_by_name(finished_run, stripes, tmp_path):
+def test_evaluate_matches_classes_by_name(command, finished_run, stripes, tmp_path):
     shutil.copytree(stripes / "slanted", tmp_path / "test/slanted")
     shutil.copytree(stripes / "across", tmp_path / "train/across")
     shutil.copy(stripes / "slanted/0.png", tmp_path / "test/slanted/copy.png")
@@ -61,13 +82,19 @@ def test_evaluate_matches_classes_by_name(finished_run, stripes, tmp_path):
     assert figures["accuracy"] > 0.85
 
 
-def test_check_reports_the_data(stripes, zoo, tmp_path):
+def test_check_reports_the_data(command, stripes, zoo, tmp_path):
     (tmp_path / "zoo.toml").write_text(f"assemble.zoo = {json.dumps(zoo)}")
-    data = json.loads(command("check", stripes, "--size", 32, "--config", tmp_path / "zoo.toml", "--json").stdout)[
-        "data"
-    ]
+    checked = command("check", stripes, "--size", 32, "--config", tmp_path / "zoo.toml", "--json")
+    data = json.loads(checked.stdout)["data"]
     assert data["train"] + data["validation"] + data["test"] == 180
     assert (data["classes"], data["labels_from"]) == (["across", "down", "slanted"], "the names of the folders")
+
+
+def test_text_is_reported_in_its_own_figures(command, tmp_path):
+    text, run = write_text(tmp_path / "a.txt", lines=300), tmp_path / "run"
+    assert "A search would deliver width" in command("check", text, "--space", "recurrent", "--params", "5k").stdout
+    assert "Perplexity:" in command("train", "lstm", text, "--out", run, "--params", "5k", "--epochs", 1).stdout
+    assert "are unknown words" in command("evaluate", run, text).stdout
 
 
 @pytest.mark.parametrize(
@@ -82,7 +109,7 @@ def test_check_reports_the_data(stripes, zoo, tmp_path):
         (["predict", ".", "a.jpg"], "There is no model"),
     ],
 )
-def test_a_mistake_gets_one_line_and_status_2(arguments, message, tmp_path, monkeypatch):
+def test_a_mistake_gets_one_line_and_status_2(command, arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "typo.toml").write_text("assemble.zo = 1")
     finished = command(*arguments)
@@ -93,4 +120,4 @@ def test_a_mistake_gets_one_line_and_status_2(arguments, message, tmp_path, monk
 def test_a_terminal_that_cannot_show_a_name_gets_it_escaped(finished_run, stripes, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     (photo := tmp_path / "é.png").write_bytes((stripes / "down/0.png").read_bytes())
-    assert "\\xe9.png,down," in command("predict", finished_run, photo).stdout
+    assert "\\xe9.png,down," in python("-m", "archloom", "predict", finished_run, photo).stdout

@@ -30,7 +30,7 @@ def donor(name, model=None):
         ("regnety_002", 1 + 13),
         ("convnext_atto", 1 + 12 + 3),
         ("vit_tiny_patch16_224", 1 + 12),
-        ("swin_tiny_patch4_window7_224", 1 + 12 + 3),
+        pytest.param("swin_tiny_patch4_window7_224", 1 + 12 + 3, marks=pytest.mark.slow),
     ],
 )
 def test_units_are_the_published_blocks_and_together_the_whole_model(name, units):

@@ -130,6 +130,7 @@ def test_an_outage_is_met_once_in_a_run_and_forgotten_after_it(hub, stripes):
     assert load_donor(BUILT_IN).record.revision == COMMIT
 
 
+@pytest.mark.slow
 def test_a_run_falls_back_on_the_smaller_teacher_and_records_its_commits(
     hub, stripes, policy, tmp_path, monkeypatch, capsys
 ):

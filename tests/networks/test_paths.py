@@ -35,6 +35,7 @@ def test_the_best_network_of_nas_bench_macro_has_the_benchmark_s_size():
     assert (found.params, found.macs) == (1_985_514, 85_164_544)
 
 
+@pytest.mark.slow
 def test_nas_bench_101_networks_have_the_benchmark_s_size():
     assert counts("nb101", {"paths": ("0:conv1x1",)}).params == 2_957_706
     assert counts("nb101", {"paths": tuple(f"{slot}:conv3x3" for slot in range(4))}).params == 41_721_738

@@ -44,6 +44,7 @@ def test_a_model_that_is_no_chain_keeps_its_own_features(name, size):
     assert_close(whole.build({name: donor}).features(images), model(images))
 
 
+@pytest.mark.slow
 def test_it_trains_resumes_opens_and_is_trained_on(pit, stripes, tmp_path, monkeypatch):
     first = archloom.train(pit, stripes, out=tmp_path / "first", epochs=2)
     assert first.donors == [{"name": pit, "licence": "mit"}]
@@ -64,6 +65,7 @@ def test_it_trains_resumes_opens_and_is_trained_on(pit, stripes, tmp_path, monke
         assert later.architecture == first.architecture
 
 
+@pytest.mark.slow
 def test_it_teaches_a_model_that_starts_from_random_weights(pit, stripes, tmp_path, policy):
     changes = policy("teacher = {epochs_worth_tuning = 1, least_advantage = 0}")
     result = archloom.train(

@@ -8,6 +8,7 @@ from matplotlib.text import Text
 
 from archloom.records.result import Result
 from archloom.reports import outcome
+from tests.fixtures.release_0_4 import stored_run
 from tests.reports.test_results import STORED, finalist
 
 
@@ -27,6 +28,6 @@ def test_axes_stay_within_100_percent_and_labels_apart(accuracies, monkeypatch):
 
 
 def test_a_run_without_a_race_has_no_caption_about_one():
-    result = Result.read(STORED)
+    result = Result.read(stored_run("cnn") / "result.json")  # its one candidate went straight to training
     assert outcome.tradeoffs(result)[1] == "The diamond is the delivered model."
     assert outcome.learning_curves(result.training, result.candidates)[1] == ""

@@ -56,11 +56,13 @@ def check_page(page, result):
     assert f"{result.test_accuracy:.2%} " in page.texts
 
 
+@pytest.mark.slow
 def test_the_page_stands_alone_and_names_stay_text(awkward_run):
     check_page(Page((awkward_run / "report.html").read_text()), Result.read(awkward_run / "result.json"))
 
 
 @pytest.mark.skipif(BROWSER is None, reason="needs Chromium")
+@pytest.mark.slow
 def test_a_browser_reads_it_the_same_way(awkward_run, tmp_path):
     options = [*QUIET.split(), "--disable-component-update", f"--user-data-dir={tmp_path}", "--dump-dom"]
     options += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)

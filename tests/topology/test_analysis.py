@@ -3,11 +3,12 @@ import json
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import archloom
 from archloom import ArchloomError
+from archloom.cli.app import app
 from archloom.tables import to_csv
-from tests.making import command
 
 POINTS = [*itertools.product(np.arange(1, 10) / 10, np.arange(6, 14) / 4), (1, 1)]
 
@@ -24,6 +25,7 @@ def planted(family="net", best=(0.5, 2.25), seeds=4):
     ]
 
 
+@pytest.mark.slow
 def test_a_planted_bowl_is_recovered(tmp_path):
     (tmp_path / "t.csv").write_text(to_csv([*planted(), *planted("$other^$", best=(0.5, 2.3))]))
     analysis = archloom.graphs.analyse(tmp_path / "t.csv", out=tmp_path / "figures")
@@ -43,7 +45,7 @@ def test_a_table_from_a_european_spreadsheet_gives_the_same_result(tmp_path):
     (tmp_path / "clean.csv").write_text(text)
     saved = "Results;;\n;;\n" + text.replace(",", ";").replace(".", ",").replace("path_length", "Path Length")
     (tmp_path / "saved.csv").write_text(saved, encoding="utf-8-sig", newline="\r\n")
-    printed = command("graphs", "analyse", tmp_path / "saved.csv", "--json").stdout
+    printed = CliRunner().invoke(app, ["graphs", "analyse", str(tmp_path / "saved.csv"), "--json"]).stdout
     assert json.loads(printed) == archloom.graphs.analyse(tmp_path / "clean.csv").model_dump(mode="json")
 
 
@@ -55,7 +57,7 @@ def test_separate_cliques_are_not_taken_for_the_complete_graph(tmp_path):
 
 def test_one_seed_gives_no_sweet_spot_and_says_why(tmp_path):
     (tmp_path / "t.csv").write_text(to_csv(planted(seeds=1)))
-    printed = command("graphs", "analyse", tmp_path / "t.csv").stdout
+    printed = CliRunner().invoke(app, ["graphs", "analyse", str(tmp_path / "t.csv")]).stdout
     assert "the test needs two seeds" in printed
     assert "unknown from one seed" in printed
 

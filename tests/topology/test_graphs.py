@@ -1,12 +1,16 @@
+import csv
+
 import networkx
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
+from typer.testing import CliRunner
 
 import archloom
 from archloom import ArchloomError
+from archloom.cli.app import app
 from archloom.topology.generators import GENERATORS, generate
 from archloom.topology.graph import Graph
 from archloom.topology.measures import further_measures, position, summary
@@ -57,10 +61,18 @@ def test_every_generator_gives_connected_graphs_that_its_table_row_makes_again(g
         assert again.code == graph.code
 
 
+def test_the_command_passes_its_options_on():
+    printed = CliRunner().invoke(app, "graphs sample --nodes 12 --degree 5 --rewire 0.5 --seed 3").stdout
+    assert [row["adjacency"] for row in csv.DictReader(printed.splitlines())] == [
+        generate("ws-flex", 12, 5, 0.5, 3).code
+    ]
+
+
 def test_a_ring_has_the_textbook_clustering():
     assert position(generate("ring", 100, 10))[0] == pytest.approx(3 * (10 - 2) / (4 * (10 - 1)))
 
 
+@pytest.mark.slow
 def test_the_sets_for_sixteen_nodes_cover_what_the_paper_s_do():
     fine, coarse = cover("ws-flex", 16, 30).binned()
     assert 2698 <= len(fine) < 1.3 * 2698

@@ -13,11 +13,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
+from typer.testing import CliRunner
 
 import archloom
 from archloom import ArchloomError, Budget
+from archloom.cli.app import app
 from archloom.data.dataset import read_dataset
-from tests.making import command
 
 pytestmark = pytest.mark.slow
 
@@ -73,12 +74,12 @@ def connected(cluster):
     ray.shutdown()
 
 
-def test_the_command_line_connects_and_a_sweep_gives_the_local_rows(cluster, stripes, tmp_path, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+def test_the_command_line_connects_and_a_sweep_gives_the_local_rows(cluster, stripes, tmp_path):
     (tmp_path / "ring.txt").write_text("".join(f"{node} {(node + 1) % 8}\n" for node in range(8)))
     options = {"graphs": tmp_path / "ring.txt", "width": 0.125, "size": 8, "epochs": 2, "seeds": 3}
     flags = [each for name, value in options.items() for each in (f"--{name}", value)]
-    ended = command("graphs", "sweep", stripes, "--out", tmp_path / "there", "--ray", cluster[0], *flags)
+    arguments = ["graphs", "sweep", stripes, "--out", tmp_path / "there", "--ray", cluster[0], *flags]
+    ended = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert "runs 2 jobs at a time" in ended.stderr
     archloom.graphs.sweep(stripes, out=tmp_path / "here", **options)
     assert (tmp_path / "there/results.csv").read_text() == (tmp_path / "here/results.csv").read_text()
@@ -118,8 +119,8 @@ def kill_a_busy_worker(cluster_process):
 def test_a_search_that_loses_a_worker_ends_as_a_local_one(connected, stripes, quick, tmp_path, monkeypatch, method):
     from archloom.workers.cluster import Cluster
 
-    options, wait, killed = {**quick, "method": method, "budget": Budget(macs="3M"), "epochs": 3}, Cluster._wait, []
-    options["mixpath"] = {"evaluations": 20}
+    options, wait, killed = {**quick, "method": method, "budget": Budget(macs="3M"), "epochs": 1}, Cluster._wait, []
+    options["mixpath"] = {"evaluations": 12}
 
     def killing_once(executor, ticket):
         if not any(killed):

@@ -56,13 +56,13 @@ def test_a_lost_worker_s_job_runs_again_and_a_refusal_comes_back(processes, tmp_
 
 
 def test_a_search_gives_what_it_gives_here(processes, stripes, quick, tmp_path, monkeypatch):
-    executor, threads = processes[0], torch.get_num_threads()
+    executor, threads, options = processes[0], torch.get_num_threads(), {**quick, "epochs": 2}
     torch.set_num_threads(max(1, threads // 2))  # as each worker has
     try:
-        here = archloom.search(stripes, out=tmp_path / "here", **quick)
+        here = archloom.search(stripes, out=tmp_path / "here", **options)
         monkeypatch.setattr("archloom.stages.lineup.choose_executor", lambda *_: executor)
         monkeypatch.setattr(executor, "close", lambda: None)
-        there = archloom.search(stripes, out=tmp_path / "there", **quick)
+        there = archloom.search(stripes, out=tmp_path / "there", **options)
     finally:
         torch.set_num_threads(threads)
     assert (there.search, there.winner) == (here.search, here.winner)
