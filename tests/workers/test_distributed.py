@@ -76,12 +76,13 @@ for name, (data, options) in runs.items():
 def ranks(stripes, quick, zoo, tmp_path_factory):
     folder, limit = tmp_path_factory.mktemp("ranks"), {"budget": {"macs": "3M"}, "size": 32, "epochs": 2}
     cells = {"search_size": 16, "search_epochs": 2, "search_width": 4, "search_depth": 1, "width": 4, "depth": 1}
+    text = write_text(folder / "a.txt", lines=600)
     runs = {
         "refused": (stripes, {**quick, "budget": {"params": 10}}),
         "assemble": (stripes, {**quick, "epochs": 12, "budget": {"time": "1h"}, "training": {"teacher": zoo[1]}}),
         "gdas": (stripes, {**limit, "method": "gdas", "gdas": cells}),
         "mixpath": (stripes, {**limit, "method": "mixpath", "mixpath": {"evaluations": 2, "search_epochs": 2}}),
-        "text": (write_text(folder / "a.txt", 600), {"budget": {}, "space": "recurrent", "epochs": 1, "gdas": {"width": 8}}),
+        "text": (text, {"budget": {}, "space": "recurrent", "epochs": 1, "gdas": {"width": 8}}),
     }  # fmt: skip
     (folder / "settings.toml").write_text(POLICY)
     (folder / "script.py").write_text(SCRIPT)
