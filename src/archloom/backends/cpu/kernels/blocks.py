@@ -27,7 +27,10 @@ from archloom.threads import task_count
 
 
 class Walk(NamedTuple):
-    """Node v writes the rows firsts[v]:firsts[v + 1], and reads its entries starts[v]:starts[v + 1]."""
+    """The index tables of a sparse product.
+
+    Node v writes the rows firsts[v]:firsts[v + 1], and reads its entries starts[v]:starts[v + 1].
+    """
 
     firsts: np.ndarray
     starts: np.ndarray
@@ -37,7 +40,7 @@ class Walk(NamedTuple):
 
 
 def walks(layer: GatheredLinear) -> tuple[Walk, Walk]:
-    """For the output, and for the input gradient."""
+    """The tables for the output, and those for the input gradient."""
     nodes, longest, widest = layer.weight.shape
     read, written = layer.reads.repeat(layer.input_sizes, 1), layer.reads.T.repeat(layer.output_sizes, 1)
     input_firsts, output_firsts = (np.r_[0, sizes.cumsum()] for sizes in (layer.input_sizes, layer.output_sizes))
