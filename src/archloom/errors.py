@@ -22,3 +22,8 @@ def names(items: Iterable[str], most: int = 5) -> str:
     """For a message: the first few in order, and how many more there are."""
     ordered = sorted(items)
     return ", ".join(map(repr, ordered[:most])) + (f" and {len(ordered) - most:,} more" if len(ordered) > most else "")
+
+
+def first_line(error: BaseException) -> str:
+    """The start of a library's message, to be quoted in one of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".:") or type(error).__name__

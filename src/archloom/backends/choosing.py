@@ -8,7 +8,7 @@ import torch
 from archloom.backends.backend import Backend
 from archloom.backends.cpu.backend import CpuBackend
 from archloom.backends.cuda import CudaBackend
-from archloom.errors import ArchloomError
+from archloom.errors import ArchloomError, first_line
 from archloom.progress import say
 
 _say_once = cache(say)
@@ -23,7 +23,7 @@ def choose_device(name: str) -> torch.device:
     try:
         torch.ones(1, device="cuda").add(1).item()
     except RuntimeError as error:  # this build of PyTorch has no kernels for it, or another process holds it
-        cause = f"PyTorch cannot use the GPU ({str(error).splitlines()[0]})"
+        cause = f"PyTorch cannot use the GPU ({first_line(error)})"
         if name == "cuda":
             raise ArchloomError(f"{cause}. Free it, install a PyTorch that suits it, or use --device cpu.") from error
         _say_once(f"{cause}, so the CPU is used.")

@@ -14,7 +14,7 @@ from pathlib import Path
 from archloom.data.listing import Entry, Listing, printable
 from archloom.data.packs import Pack, refuse_a_bomb
 from archloom.data.table import TABLE_SUFFIXES
-from archloom.errors import ArchloomError
+from archloom.errors import ArchloomError, first_line
 from archloom.inference.files import is_clutter, is_image_name
 
 _LARGEST_MEMBER = 1 << 30
@@ -38,7 +38,7 @@ def fill_from_archive(archive: Path, pack: Pack) -> Listing:
             else:
                 links[name] = content
     except DAMAGE as error:
-        reason = str(error).splitlines()[0].rstrip(":")
+        reason = first_line(error)
         raise ArchloomError(f"Cannot unpack {archive}: {reason}. Fetch it again, or unpack it yourself.") from None
     files = dict(spans)
     for name, target in links.items():

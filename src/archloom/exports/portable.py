@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import torch
 from torch import nn
 
-from archloom.errors import ArchloomError
+from archloom.errors import ArchloomError, first_line
 from archloom.exports.folding import fold
 from archloom.exports.onnx import EXPORTING
 
@@ -22,7 +22,7 @@ def to_pt2(network: nn.Module, size: int, metadata: Mapping[str, object]) -> byt
         with EXPORTING:
             program = torch.export.export(network, (images,), dynamic_shapes=shapes)
     except RuntimeError as error:
-        raise ArchloomError(f"torch.export cannot trace this network: {str(error).splitlines()[0]}") from error
+        raise ArchloomError(f"torch.export cannot trace this network: {first_line(error)}.") from error
     program.example_inputs = None  # they would be pickled
     torch.export.save(program, file, extra_files={"metadata.json": json.dumps(metadata)})
     return file.getvalue()

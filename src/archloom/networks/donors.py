@@ -13,8 +13,8 @@ from pydantic import Field, field_validator
 from torch import nn
 
 from archloom.clock import OffTheClock
-from archloom.errors import ArchloomError
-from archloom.networks.hub import MissingFileError, commit_of, fetch, first_line
+from archloom.errors import ArchloomError, first_line
+from archloom.networks.hub import MissingFileError, commit_of, fetch
 from archloom.networks.stitch import Shape
 from archloom.networks.units import SplitError, Unsplit, split_into_units
 from archloom.nn.layers import Normalise

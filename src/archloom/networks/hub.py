@@ -13,7 +13,7 @@ import huggingface_hub
 from huggingface_hub import constants, errors
 
 from archloom.clock import OffTheClock
-from archloom.errors import ArchloomError
+from archloom.errors import ArchloomError, first_line
 from archloom.progress import say
 
 _RETRY_SECONDS = 1
@@ -67,11 +67,6 @@ def fetch(repository: str, file: str, revision: str | None, downloading: OffTheC
 def commit_of(file: Path) -> str:
     """The commit of a cached file, which is the name of its folder."""
     return file.parent.name
-
-
-def first_line(error: BaseException) -> str:
-    """The start of a library's message, to be quoted in one of ours."""
-    return str(error).strip().partition("\n")[0].rstrip(".:") or type(error).__name__
 
 
 def _ask_for(url: str) -> None:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from archloom.backends.cpu.backend import CPU
-from archloom.errors import ArchloomError
+from archloom.errors import ArchloomError, first_line
 from archloom.exports.onnx import ExportError, example_images, export_classifier
 from archloom.networks.custom import Custom, UserSpace, instantiate
 from archloom.nn.choice import Choice, Choices, Decisions
@@ -18,7 +18,7 @@ class OwnNetwork:
             choices = self.choices()
             self._train_every_option(choices)
         except (RuntimeError, TypeError, ValueError) as error:
-            reason = str(error).strip().partition("\n")[0].rstrip(".")
+            reason = first_line(error)
             advice = "Use reshape in place of view." if "view size" in reason else "`size` sets the side."
             raise ArchloomError(f"The space cannot train on images of 3×{size}×{size}: {reason}. {advice}") from error
         try:

@@ -13,7 +13,7 @@ import torch
 
 from archloom.backends.choosing import choose_device
 from archloom.data.images import ImageSet
-from archloom.errors import ArchloomError
+from archloom.errors import ArchloomError, first_line
 from archloom.interrupts import handling, is_main_thread
 from archloom.workers.executor import (
     ATTEMPTS,
@@ -96,7 +96,7 @@ def _connect(address: str) -> None:
         with handling(signal.SIGTERM, signal.getsignal(signal.SIGTERM)) if is_main_thread() else nullcontext():
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError) as error:
-        reason = getattr(error, "strerror", None) or str(error).splitlines()[0].rstrip(".")
+        reason = getattr(error, "strerror", None) or first_line(error)
         raise ArchloomError(f"Cannot join a Ray cluster at {address}: {reason}. Check it with `ray status`.") from None
 
 

@@ -21,7 +21,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from archloom.errors import ArchloomError, TrainingError
+from archloom.errors import ArchloomError, TrainingError, first_line
 from archloom.interrupts import handling
 from archloom.progress import fall_silent
 from archloom.workers.packing import pack, unpack
@@ -147,7 +147,7 @@ def sharing_gradients(network: nn.Module) -> Iterator[None]:
             raise
         except (MemoryError, RuntimeError) as error:  # one rank alone, which the others cannot wait for
             raise ArchloomError(
-                f"A rank failed: {str(error).splitlines()[0]}\nThe same command resumes the run. "
+                f"A rank failed: {first_line(error)}.\nThe same command resumes the run. "
                 "If memory ran out, resume without torchrun, which can fall back on smaller batches."
             ) from error
         finally:
