@@ -16,7 +16,9 @@ class Backend:
     device: torch.device
     precision: torch.dtype = torch.float32
     evaluation_batch: ClassVar[int] = 64
-    reference_sizes: ClassVar[tuple[int, ...]] = (64,)  # of images, at which to time training
+    # The image sizes at which training is timed. Two give the fixed part of a step. On a CPU, that part differs so much
+    # between networks that it predicts their speed no better.
+    reference_sizes: ClassVar[tuple[int, ...]] = (64,)
 
     @property
     def name(self) -> str:
