@@ -24,7 +24,7 @@ def newcomer(stripes, zoo, tmp_path, monkeypatch, ticking):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(zoo_module, "DEFAULT_ZOO", {zoo[0]: 0})
     monkeypatch.setattr(teachers, "DEFAULT_TEACHERS", {})
-    ticking.tick = 1
+    ticking.tick = 4
 
 
 def blocks(page, language):

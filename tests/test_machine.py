@@ -133,6 +133,7 @@ def test_a_log_hears_from_work_that_says_nothing(monkeypatch):
 
 
 @pytest.mark.usefixtures("usual_signals")
+@pytest.mark.slow
 def test_sigterm_ends_the_command_with_a_model_and_status_143(stripes, zoo, tmp_path, monkeypatch, capsys):
     signal_at_step(monkeypatch, signal.SIGTERM, 5)
     arguments = ["train", zoo[1], stripes, "--out", tmp_path, "--size", 32, "--epochs", 1000]
@@ -198,6 +199,7 @@ def usual_weights(train, tmp_path_factory):
         ],
     ],
 )
+@pytest.mark.slow
 def test_the_caller_s_torch_settings_change_nothing_and_are_kept(train, usual_weights, tmp_path, states):
     def settings():
         modes = torch.is_inference_mode_enabled(), torch.is_autocast_enabled("cpu")
@@ -221,6 +223,7 @@ def test_a_space_that_was_made_in_float64_is_searched_and_loaded(stripes, tmp_pa
     assert (next(module.parameters()).dtype, next(space.parameters()).dtype) == (torch.float32, torch.float64)
 
 
+@pytest.mark.slow
 def test_runs_in_two_threads_end_as_they_would_alone(train, usual_weights, tmp_path):
     with ThreadPoolExecutor(2) as pool:
         for weights in pool.map(train, [tmp_path / "a", tmp_path / "b"]):

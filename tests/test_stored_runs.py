@@ -72,6 +72,7 @@ def assert_computes(network, expected):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow
 def test_a_finished_run_opens_whole(name, stored, root):
     run, expected = stored(name)
     before = read(run / "result.json")
@@ -177,6 +178,7 @@ def test_a_finished_text_run_opens_whole(stored, root, tmp_path):
 
 
 @pytest.mark.parametrize("stage", ["search", "training"])
+@pytest.mark.slow
 def test_an_unfinished_text_run_goes_on_from_its_checkpoint(stage, stored, root):
     run, expected = stored(name := f"text-stopped-in-{stage}")
     # A run that began again would reach the same weights, but not this mark in its curve of losses.

@@ -55,6 +55,7 @@ def test_a_score_does_not_depend_on_what_was_scored_before(method):
     assert scores(routes) == pytest.approx(scores(routes[::-1]))
 
 
+@pytest.mark.slow
 def test_bfloat16_scores_as_float32_does(method):
     scorers = [
         Scorer(method.donors, method.context.images, replace(CPU, precision=each))
@@ -85,6 +86,7 @@ def test_an_assembly_can_be_started_from_donors_outside_the_current_zoo(method, 
     assert_close(narrower.initialise(method.describe(route)).state_dict(), expected)
 
 
+@pytest.mark.slow
 def test_the_default_zoo_leaves_out_donors_that_cannot_take_the_size(monkeypatch):
     monkeypatch.setattr(zoo_module, "load_donor", lambda name, downloading: load_donor(name, pretrained=False))
     names = [name.split(".")[0] for name in zoo_module.load_zoo(None, context_for(None, size=28))]
@@ -165,6 +167,7 @@ def secret_images(per_class):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_the_router_finds_the_one_useful_block_among_scrambled_ones(seed):
     """The block's own donor is over the budget, so no truncation reaches it: only a stitch does."""
     models = {"cheap": Planted(False), "decoy": Planted(True), "gifted": Planted(True, 2), "other": Planted(True)}

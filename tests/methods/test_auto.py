@@ -17,6 +17,7 @@ def no_hub(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", refuse)
 
 
+@pytest.mark.slow
 def test_without_pretrained_weights_it_trains_from_scratch_and_says_so(stripes, tmp_path, no_hub, capsys):
     result = archloom.search(stripes, out=tmp_path / "a", epochs=8, budget=Budget(macs="1M"))
     assert (result.donors, result.test_accuracy > 0.8) == ([], True)
@@ -31,6 +32,7 @@ def test_one_donor_that_cannot_be_had_does_not_stop_the_others(stripes, zoo, no_
     assert "Going on without resnet18" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_under_a_very_small_limit_two_methods_race(stripes, zoo, no_hub, monkeypatch, policy, tmp_path):
     monkeypatch.setattr(zoo_module, "DEFAULT_ZOO", {zoo[0]: 0})
     options = {"size": 32, "epochs": 2, "assemble": {"passes": 2}, **policy("auto.ample_epochs = 2")}

@@ -33,14 +33,17 @@ def finished(request, stripes, quick, tmp_path_factory):
     method, _, own = request.param.partition("-")
     options = {"method": method, "space": own_space if own else None, "budget": Budget(macs="3M"), **quick}
     if METHODS[method].spaces:
-        options |= {"epochs": 12, "budget": Budget(macs="2M" if own else "400k" if method == "gdas" else "1M"), **SHORT}
+        options |= {"epochs": 12, "budget": Budget(macs="2M" if own else "1M"), **SHORT}
+    if request.param == "gdas":  # the cells of DARTS have so many layers that only `OTHER_SPACES` has them
+        cells = {"width": 4, "depth": 1, "search_width": 4, "search_depth": 1, "least_spent": 0}
+        options |= {"space": "nb201", "size": 16, "gdas": SHORT["gdas"] | cells}
     out = tmp_path_factory.mktemp(request.param)
     return options, out, archloom.search(stripes, out=out, **options)
 
 
 def test_a_search_ends_in_a_trained_model_inside_the_budget(finished):
     options, out, result = finished
-    module = archloom.load(out, space=options["space"]).module
+    module = archloom.load(out, space=options["space"] if callable(options["space"]) else None).module
     counts = count_network(module, result.size)
     assert (result.method, result.params, result.macs) == (options["method"], counts.params, counts.macs)
     assert result.macs <= options["budget"].macs

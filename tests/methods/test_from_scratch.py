@@ -24,6 +24,7 @@ def ending_in(*layers):
     return nn.Sequential(Choice("mix", [nn.Conv2d(3, 4, 1), nn.Conv2d(3, 4, 3, padding=1)], most=2), *layers)
 
 
+@pytest.mark.slow
 def test_a_cell_goes_from_search_to_training_as_text(stripes, tmp_path):
     archloom.search(stripes, out=tmp_path / "a", space="nb201", budget=Budget(macs="20M"), search_only=True, epochs=1)
     result = json.loads((tmp_path / "a" / "result.json").read_text())
@@ -34,6 +35,7 @@ def test_a_cell_goes_from_search_to_training_as_text(stripes, tmp_path):
     assert trained.architecture["cell"] == cell
 
 
+@pytest.mark.slow
 def test_the_paper_s_retraining_leaves_no_auxiliary_head_behind(stripes, tmp_path):
     options = {"epochs": 1, "gdas": {"width": 4, "depth": 1}, "training": {"recipe": "gdas-cifar"}}
     result = archloom.train("gdas-f1", stripes, out=tmp_path / "a", **options)
@@ -43,6 +45,7 @@ def test_the_paper_s_retraining_leaves_no_auxiliary_head_behind(stripes, tmp_pat
     assert again.training.losses == result.training.losses
 
 
+@pytest.mark.slow
 def test_a_supernet_serves_another_budget_without_training(stripes, tmp_path, monkeypatch):
     options = {"epochs": 2, "search_only": True}
     settings = {"width": 0.1, "evaluations": 4}
@@ -92,6 +95,7 @@ def test_shared_frozen_and_lazy_layers_come_through_mixpath(stripes, tmp_path):
         archloom.train(tmp_path / "a", stripes, out=tmp_path / "b", space=make(5))
 
 
+@pytest.mark.slow
 def test_an_interrupted_evolution_keeps_its_scores(stripes, tmp_path, monkeypatch):
     options = {"space": space, "method": "mixpath", "epochs": 1, "search_only": True, "mixpath": {"evaluations": 20}}
     unbroken, outputs, runs = archloom.search(stripes, out=tmp_path / "a", **options), Scorer._outputs, []

@@ -42,6 +42,7 @@ def planted_search(budget=None, seed=0, folder=None, **settings):
 
 @pytest.mark.parametrize("gradient", ["selected", "offset"])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_the_only_operation_that_can_work_is_found(gradient, seed):
     proposals = planted_search(seed=seed, gradient=gradient).propose(Deadline())
     assert proposals.ranked[0].architecture.decisions == {"mix": ("spatial",)}
@@ -115,6 +116,7 @@ def test_a_cell_that_cuts_off_its_output_is_never_chosen():
     assert network(torch.rand(4, 3, 32, 32)).std(0).min() > 0
 
 
+@pytest.mark.slow
 def test_photos_get_a_larger_network_from_a_looser_limit():
     photos = image_set(striped_images(2, size=224))
 

@@ -71,6 +71,7 @@ def test_an_idiom_gives_the_plain_network_s_logits_at_every_batch_size(ending):
 
 
 @pytest.mark.parametrize("method", ["gdas", "mixpath"])
+@pytest.mark.slow
 def test_a_space_of_idioms_is_searched_and_predicts_one_image(stripes, tmp_path, method):
     space, short = Space(with_everything), {"gdas": {"search_epochs": 1}, "mixpath": {"evaluations": 2}}
     archloom.search(stripes, out=tmp_path, space=space, method=method, epochs=1, size=16, **short)

@@ -64,6 +64,7 @@ def test_a_channel_depends_on_its_node_s_neighbours_alone():
 
 
 @given(st.integers(2, 9), st.integers(9, 50), st.integers(9, 50), st.sampled_from([3, 16, 48]), st.integers(0, 99))
+@pytest.mark.slow
 def test_the_gathered_form_and_its_kernel_equal_the_masked_layer(nodes, inputs, outputs, batch, seed):
     reads = (np.random.default_rng(seed).random((nodes, nodes)) < 0.4) | np.eye(nodes, dtype=bool)
     gathered, masked = GatheredLinear(reads, inputs, outputs), MaskedLinear(reads, inputs, outputs)

@@ -7,13 +7,13 @@ import torch
 
 import archloom
 from archloom import ArchloomError, Budget
-from archloom.backends.backend import Backend
 from archloom.clock import Duration
 from archloom.networks.relational.architecture import Relational
 from archloom.topology.generators import generate
 from archloom.training.groups import Group
 from archloom.training.recipes import RECIPES
 from archloom.training.trainer import Trainer
+from archloom.workers.executor import Executor
 from tests.making import command, crash_repeatedly, failing_at, image_set, signal_at_step, striped_images
 
 GRAPHS = [generate("ws-flex", 16, degree, 0.3) for degree in (3, 4, 6, 9, 13)]
@@ -49,7 +49,7 @@ def test_a_sweep_that_crashes_within_a_group_keeps_its_groups_on_other_hardware(
         try:
             return archloom.graphs.sweep(stripes, out=tmp_path, **SMALL)
         finally:
-            monkeypatch.setattr(Backend, "networks_in_a_group", 5)
+            monkeypatch.setattr(Executor, "width", 6)
 
     calls = failing_at(monkeypatch, Group, "train", 0, None)
     assert crash_repeatedly(monkeypatch, sweep) == (["checkpoint-group"], rows)
@@ -112,6 +112,7 @@ def test_a_sweep_resumes_to_the_same_table_and_can_be_analysed(stripes, rows, tm
         archloom.graphs.sweep(stripes, out=tmp_path, **SMALL)
 
 
+@pytest.mark.slow
 def test_a_sampled_graph_is_measured_and_trained_from_its_file(stripes, tmp_path):
     sampled = command("graphs", "sample", "--generator", "ring", "--nodes", 8, "--degree", 4).stdout
     (tmp_path / "ring.csv").write_text(sampled)

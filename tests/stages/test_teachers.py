@@ -46,12 +46,14 @@ def taught(stripes, zoo, policy):
     return lambda out: archloom.train(zoo[0], stripes, out=out, **options)
 
 
+@pytest.mark.slow
 def test_a_named_teacher_leaves_no_trace_in_the_model(stripes, quick, zoo, finished_run, tmp_path):
     result = archloom.search(stripes, out=tmp_path, budget=Budget(params="60k"), training={"teacher": zoo[1]}, **quick)
     assert result.training.teacher.startswith(zoo[1])
     assert (result.params, result.test_accuracy > 0.85) == (Result.read(finished_run / "result.json").params, True)
 
 
+@pytest.mark.slow
 def test_a_tuned_teacher_learns_from_the_training_images_alone(taught, stripes, tmp_path, monkeypatch):
     train, seen = Trainer.train, []
 
@@ -82,6 +84,7 @@ def test_a_run_stopped_while_its_teacher_learns_or_runs_ends_as_an_unbroken_one(
     torch.testing.assert_close(weights(tmp_path / "resumed"), weights(tmp_path / "unbroken"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_teacher_whose_tuning_diverges_is_used_as_it_is(taught, tmp_path, monkeypatch):
     monkeypatch.setattr(distil, "FINE_TUNING", FINE_TUNING.replace(learning_rate=float("inf")))
     result = taught(tmp_path)

@@ -25,6 +25,7 @@ def test_the_validation_figure_is_from_before_those_images_are_learned():
 
 
 @pytest.mark.usefixtures("now")
+@pytest.mark.slow
 def test_fine_tuning_ends_early_unless_epochs_are_given(zoo, tmp_path):
     """The donor has over 1,000 parameters for each of these images."""
     data, options = write_folder(tmp_path / "data", striped_images(16)), {"size": 32, "budget": Budget(time="1h")}
@@ -38,6 +39,7 @@ def test_small_networks_and_those_from_scratch_may_train_for_longer():
     assert FROM_SCRATCH.most_epochs(1_000_000, 1000) is None
 
 
+@pytest.mark.slow
 def test_confidences_match_accuracy_where_labels_are_noisy(quick, tmp_path):
     """Three labels in ten are wrong, so a calibrated model is 70% sure; its heavy smoothing alone would give 45%."""
     images, names = list(striped_images(400).values()), "abc"

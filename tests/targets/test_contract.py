@@ -35,12 +35,13 @@ def test_it_takes_several_inputs_and_outputs(target):
     network, inputs = Recurrent(cell="lstm", width=4, words=9).build(), (torch.tensor([5]), torch.rand(1, 8))
     signature = step_signature(network)
     outputs = target.run(
-        target.export(network, signature), dict(zip(signature.inputs, map(np.array, inputs), strict=True))
+        target.export(network, signature), dict(zip(signature.inputs, map(torch.Tensor.numpy, inputs), strict=True))
     )
     for actual, expected in zip(outputs, network(*inputs), strict=True):
         np.testing.assert_allclose(actual, expected.detach(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_more_work_costs_more(target):
     networks = classifier(nn.Identity()), classifier(heavy())
     light, dear = (target.measure(network, 48) for network in networks)

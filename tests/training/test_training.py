@@ -35,6 +35,7 @@ def small_network():
 
 
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
+@pytest.mark.slow
 def test_training_from_scratch_learns(precision):
     network = small_network()
     summary = Trainer(STRIPES, FROM_SCRATCH, ["shift"], backend=replace(CPU, precision=precision)).train(

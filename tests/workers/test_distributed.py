@@ -35,7 +35,7 @@ from archloom.training.throughput import Throughput
 # As in any other test: a set training speed, brief timings and no report.
 time_calls = session.time_calls
 session.time_calls = lambda opened, seconds: time_calls(opened, 0)
-lineup.measure_throughput = lambda _, backend, __: (backend, Throughput(work_per_second=1e10))
+lineup.measure_throughput = lambda _, backend, __: (backend, Throughput(cost_per_second=1e10))
 classification.write_report = language.write_report = lambda *_: None
 
 seen = {"paths": [], "batches": [], "weights": [], "written": []}

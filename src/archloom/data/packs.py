@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-import filelock
-
 from archloom.data.listing import Entry, Listing
 from archloom.errors import ArchloomError
 from archloom.storage import Document, cache_folder, digest
@@ -42,6 +40,8 @@ def packed(fill: Fill, name: str | None = None, version: str = "") -> Listing:
 
     A pack with a name is filled again only when its version changes. One without is named after its content.
     """
+    import filelock  # a device that only predicts and evaluates does not have it
+
     folder = cache_folder("packs-1")
     if name is None:
         return _write(fill, folder, None)

@@ -3,12 +3,14 @@
 import json
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import archloom
 from tests.making import command, photo, put, python, striped_images, write_folder
 
 
+@pytest.mark.slow
 def test_copies_with_random_labels_score_at_chance(zoo, tmp_path):
     rng = np.random.default_rng(0)
     for number in range(120):
@@ -22,6 +24,7 @@ def test_copies_with_random_labels_score_at_chance(zoo, tmp_path):
     assert "the network sees them at 16 px" in result.notes[-1]
 
 
+@pytest.mark.slow
 def test_a_thermal_camera_s_images_with_a_table_beside_other_folders(zoo, tmp_path):
     rows = ["image,pattern"]
     for name, images in striped_images(40).items():

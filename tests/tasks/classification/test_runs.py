@@ -52,6 +52,7 @@ def test_evaluation_tells_seen_images_from_unseen(finished_run, stripes):
     assert evaluation.unseen_accuracy == result.test_accuracy
 
 
+@pytest.mark.slow
 def test_test_images_influence_nothing(stripes, quick, tmp_path):
     for name, seed in (("first", 1), ("second", 2)):
         shutil.copytree(stripes, tmp_path / name / "train")
@@ -73,6 +74,7 @@ def test_an_impossible_budget_is_refused_and_leaves_nothing(stripes, quick, tmp_
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_smallest_reachable_figure_is_reachable(stripes, quick, tmp_path):
     smallest = archloom.check(stripes, size=32, assemble=quick["assemble"]).smallest
     assert (
@@ -86,6 +88,7 @@ def test_check_lists_the_whole_models_that_fit(stripes, zoo):
 
 
 @pytest.mark.usefixtures("now")
+@pytest.mark.slow
 def test_a_network_too_slow_for_the_time_is_refused(stripes, tmp_path):
     with pytest.raises(ArchloomError, match="train a network of this size"):
         archloom.train(
@@ -106,11 +109,13 @@ def test_training_only_stitches_and_head_leaves_the_blocks_as_they_were(stripes,
     assert torch.equal(weights(tmp_path)["blocks.0.2.0.conv1.weight"], donated)
 
 
+@pytest.mark.slow
 def test_a_timm_model_trains_from_scratch(stripes, tmp_path):
     result = archloom.train("test_resnet", stripes, out=tmp_path, epochs=10, training={"pretrained": False})
     assert result.test_accuracy > 0.85
 
 
+@pytest.mark.slow
 def test_a_run_leaves_the_callers_random_numbers_alone(stripes, quick, tmp_path):
     before = torch.get_rng_state()
     with torch.no_grad():

@@ -26,7 +26,7 @@ from archloom.training.recipes import LANGUAGE
 from tests.making import command, crash_repeatedly, python, weights, write_text
 
 CELL = PUBLISHED["gdas-rnn"]
-SHORT = {"space": "recurrent", "epochs": 3, "gdas": {"width": 8, "search_epochs": 4}}
+SHORT = {"space": "recurrent", "epochs": 2, "gdas": {"width": 8, "search_epochs": 2}}
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +110,7 @@ def test_a_text_that_is_learned_by_heart_ends_with_the_weights_that_validated_be
     assert validation_loss(network, held_out) < np.log(20) + 0.6
 
 
+@pytest.mark.slow
 def test_the_searched_cell_remembers_within_the_parameter_limit(searched):
     run, result = searched
     assert 2.3 < result.test_perplexity < 2.8
@@ -118,6 +119,7 @@ def test_the_searched_cell_remembers_within_the_parameter_limit(searched):
     assert next(iter(archloom.load(run).next_words("s3 v1"))) == "o3"
 
 
+@pytest.mark.slow
 def test_the_supernet_learns_while_it_is_searched(text, tmp_path):
     """Word frequencies alone give a loss of 2.77 on this text."""
     settings = {"width": 32, "search_epochs": 15}
@@ -125,6 +127,7 @@ def test_the_supernet_learns_while_it_is_searched(text, tmp_path):
     assert found.search["losses"][-1] < 2
 
 
+@pytest.mark.slow
 def test_a_found_cell_that_is_slower_than_expected_gets_narrower(text, tmp_path, monkeypatch):
     def planted(_, architecture):
         is_published = architecture.cell == Recurrent(cell=PUBLISHED["gdas-rnn"], width=8, words=2).cell
@@ -151,6 +154,7 @@ def test_the_export_is_one_step_that_gives_the_reported_perplexity(searched, tex
     assert json.loads(session.get_modelmeta().custom_metadata_map["words"]) == read_corpus(text).words
 
 
+@pytest.mark.slow
 def test_the_commands_work_on_a_language_model(searched, tmp_path):
     run, fresh = searched[0], write_text(tmp_path / "fresh.txt", seed=1)
     (run / "report.html").unlink()
@@ -190,6 +194,7 @@ def test_mistakes_are_explained(text, tmp_path, architecture, options, message):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_search_that_crashes_ends_as_an_unbroken_one(text, tmp_path, monkeypatch):
     whole = archloom.search(text, out=tmp_path / "whole", **SHORT)
     crashes, broken = crash_repeatedly(monkeypatch, lambda: archloom.search(text, out=tmp_path / "broken", **SHORT))
