@@ -34,7 +34,6 @@ def imported_by(*arguments):
     }
 
 
-@pytest.mark.slow
 def test_help_predict_and_evaluate_import_no_torch(finished_run, stripes):
     assert "numpy" not in imported_by("--help")
     for verb in ("predict", "evaluate"):

@@ -133,7 +133,6 @@ def test_a_short_time_reads_a_sample_and_a_resumed_run_keeps_it(stripes, zoo, no
     assert archloom.export(tmp_path, int8=True).int8.float32.test_accuracy == train().test_accuracy
 
 
-@pytest.mark.slow
 def test_the_search_sees_a_sample_and_the_winner_everything(stripes, quick, tmp_path, monkeypatch):
     train, seen = Trainer.train, []
     monkeypatch.setattr(Trainer, "train", lambda self, *given: seen.append(len(self.examples)) or train(self, *given))

@@ -34,9 +34,11 @@ def finished(request, stripes, quick, tmp_path_factory):
     options = {"method": method, "space": own_space if own else None, "budget": Budget(macs="3M"), **quick}
     if METHODS[method].spaces:
         options |= {"epochs": 12, "budget": Budget(macs="2M" if own else "1M"), **SHORT}
+    if METHODS[method].spaces and not own:
+        options["size"] = 16
     if request.param == "gdas":  # the cells of DARTS have so many layers that only `OTHER_SPACES` has them
         cells = {"width": 4, "depth": 1, "search_width": 4, "search_depth": 1, "least_spent": 0}
-        options |= {"space": "nb201", "size": 16, "gdas": SHORT["gdas"] | cells}
+        options |= {"space": "nb201", "gdas": SHORT["gdas"] | cells}
     out = tmp_path_factory.mktemp(request.param)
     return options, out, archloom.search(stripes, out=out, **options)
 
@@ -77,7 +79,7 @@ def test_a_run_that_crashes_in_every_stage_ends_as_an_unbroken_one(finished, str
 
 @pytest.mark.parametrize(("space", "budget"), OTHER_SPACES.items())
 def test_another_space_gives_a_network_inside_the_budget(stripes, tmp_path, space, budget):
-    result = archloom.search(stripes, out=tmp_path, space=space, budget=budget, epochs=1, **SHORT)
+    result = archloom.search(stripes, out=tmp_path, space=space, budget=budget, size=16, epochs=1, **SHORT)
     counts = count_network(archloom.load(tmp_path).module, result.size)
     assert (result.params, result.macs) == (counts.params, counts.macs)
     assert not budget.exceeded_by(Cost(result.params, result.macs, result.latency_ms))

@@ -135,7 +135,7 @@ def test_an_outage_is_met_once_in_a_run_and_forgotten_after_it(hub, stripes):
 def test_a_run_falls_back_on_the_smaller_teacher_and_records_its_commits(
     hub, stripes, policy, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(teachers, "DEFAULT_TEACHERS", {BUILT_IN: 1e5, "convnext_tiny.in12k_ft_in1k": 2e5})
+    monkeypatch.setattr(teachers, "DEFAULT_TEACHERS", {BUILT_IN: 1e5, "test_byobnet.r160_in1k": 2e5})
     monkeypatch.setattr(zoo_module, "DEFAULT_ZOO", {BUILT_IN: 0})
     options = {
         "size": 32,
@@ -146,6 +146,6 @@ def test_a_run_falls_back_on_the_smaller_teacher_and_records_its_commits(
     }
     result = archloom.search(stripes, out=tmp_path / "run", **options)
     assert result.training.teacher.startswith(BUILT_IN)
-    assert "without the teacher convnext_tiny" in capsys.readouterr().err
+    assert "without the teacher test_byobnet" in capsys.readouterr().err
     stored = json.loads((tmp_path / "run" / "architecture.json").read_text())
     assert [each["revision"] for each in (*result.donors, *stored["donors"])] == [COMMIT, COMMIT]

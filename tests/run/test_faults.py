@@ -34,7 +34,6 @@ archloom.search(sys.argv[1], out=sys.argv[2], budget=archloom.Budget(params="60k
 """
 
 
-@pytest.mark.slow
 def test_a_killed_run_ends_as_an_unbroken_one_and_leaves_no_draft(stripes, quick, finished_run, tmp_path):
     assert python("-c", KILLED, stripes, tmp_path, json.dumps(quick)).returncode == -signal.SIGKILL
     assert list(tmp_path.rglob("*.draft"))
@@ -43,7 +42,6 @@ def test_a_killed_run_ends_as_an_unbroken_one_and_leaves_no_draft(stripes, quick
     assert not list(tmp_path.rglob("*.draft"))
 
 
-@pytest.mark.slow
 def test_a_run_stopped_whenever_it_has_got_further_ends_as_an_unbroken_one(
     stripes, quick, finished_run, tmp_path, monkeypatch
 ):
@@ -64,7 +62,6 @@ def test_a_run_stopped_whenever_it_has_got_further_ends_as_an_unbroken_one(
     assert_close(weights(tmp_path), weights(finished_run), rtol=0, atol=0)
 
 
-@pytest.mark.slow
 def test_an_interrupted_assembly_search_keeps_its_scores(stripes, quick, finished_run, tmp_path, monkeypatch):
     calls = failing_at(monkeypatch, Scorer, "scores", 6, KeyboardInterrupt)
     with pytest.raises(KeyboardInterrupt):
@@ -73,7 +70,6 @@ def test_an_interrupted_assembly_search_keeps_its_scores(stripes, quick, finishe
     assert (result.search, len(calls)) == (Result.read(finished_run / "result.json").search, 9)
 
 
-@pytest.mark.slow
 def test_a_full_disk_loses_nothing(stripes, quick, finished_run, tmp_path, monkeypatch):
     failing_at(monkeypatch, Path, "write_bytes", 15, OSError(errno.ENOSPC, "No space left on device"))
     with pytest.raises(ArchloomError, match="Make room"):
@@ -82,7 +78,6 @@ def test_a_full_disk_loses_nothing(stripes, quick, finished_run, tmp_path, monke
     assert_close(weights(tmp_path), weights(finished_run), rtol=0, atol=0)
 
 
-@pytest.mark.slow
 def test_a_finalist_and_then_the_winner_run_out_of_memory(stripes, quick, tmp_path, monkeypatch, capsys):
     train, batches, rates = Trainer.train, [], []
 
@@ -101,7 +96,6 @@ def test_a_finalist_and_then_the_winner_run_out_of_memory(stripes, quick, tmp_pa
     assert f"batches of {batches[-1]}" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_a_shortage_of_memory_that_passes_costs_nothing(stripes, quick, finished_run, tmp_path, monkeypatch):
     with monkeypatch.context() as patched, pytest.raises(ArchloomError, match="out of memory"):  # noqa: PT012
         patched.setattr(Trainer, "train", Mock(side_effect=MemoryError))
@@ -110,7 +104,6 @@ def test_a_shortage_of_memory_that_passes_costs_nothing(stripes, quick, finished
     assert_close(weights(tmp_path), weights(finished_run), rtol=0, atol=0)
 
 
-@pytest.mark.slow
 def test_torn_checkpoints_and_weights_are_passed_over(stripes, quick, tmp_path, monkeypatch, capsys):
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patched.setattr(Train, "run", Mock(side_effect=KeyboardInterrupt))

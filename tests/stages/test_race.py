@@ -58,7 +58,6 @@ def test_timing_breaks_no_tie_in_a_run_that_is_sized_by_epochs():
     assert tie_breaker(make_request(Budget(params="1M"), None, {"epochs": 3})) == "params"
 
 
-@pytest.mark.slow
 def test_a_tie_and_a_lost_training_are_noted_also_after_a_resume(stripes, quick, tmp_path, monkeypatch, capsys):
     validate = jobs.validate
 
@@ -79,7 +78,6 @@ def test_a_tie_and_a_lost_training_are_noted_also_after_a_resume(stripes, quick,
     assert all(training in text for text in (capsys.readouterr().out, archloom.report(tmp_path).read_text()))
 
 
-@pytest.mark.slow
 def test_a_slow_race_ends_early_and_leaves_the_winner_its_time(stripes, quick, now, tmp_path, monkeypatch):
     """By the run's clock, each validation takes a third of the hour."""
     validate = jobs.validate
@@ -94,7 +92,6 @@ def test_a_slow_race_ends_early_and_leaves_the_winner_its_time(stripes, quick, n
     assert "cut short" in result.notes[0]
 
 
-@pytest.mark.slow
 def test_a_stock_model_races_and_the_survivors_halve(stripes, quick, tmp_path):
     result = archloom.search(stripes, out=tmp_path, **quick)
     raced = [each for each in result.candidates if each.race]
@@ -106,7 +103,6 @@ def test_a_stock_model_races_and_the_survivors_halve(stripes, quick, tmp_path):
     assert winner == lowest or (winner in last and winner.macs < lowest.macs and winner.race[-1] >= lowest.race[-1])
 
 
-@pytest.mark.slow
 def test_real_measurements_overrule_estimates(stripes, quick, tmp_path, monkeypatch):
     """The first proposal times too slow when admitted, and the race's winner when exported."""
     measure, admissions, winners = Target.measure, [], []
@@ -128,7 +124,6 @@ def test_real_measurements_overrule_estimates(stripes, quick, tmp_path, monkeypa
     assert result.training.epochs < 1
 
 
-@pytest.mark.slow
 def test_a_few_near_misses_do_not_empty_the_race(stripes, quick, tmp_path, monkeypatch):
     measure, admissions = Target.measure, []
 
@@ -141,7 +136,6 @@ def test_a_few_near_misses_do_not_empty_the_race(stripes, quick, tmp_path, monke
     assert sum(bool(each.race) for each in result.candidates) == 4
 
 
-@pytest.mark.slow
 def test_a_finalist_that_diverges_is_dropped(stripes, quick, tmp_path, monkeypatch):
     train = Trainer.train
 
@@ -155,7 +149,6 @@ def test_a_finalist_that_diverges_is_dropped(stripes, quick, tmp_path, monkeypat
     assert (result.candidates[0].failure, result.winner > 0) == ("Training diverged.", True)
 
 
-@pytest.mark.slow
 def test_a_final_training_that_keeps_diverging_leaves_the_winner_of_the_race(stripes, quick, tmp_path, monkeypatch):
     train = Trainer.train
 
@@ -170,7 +163,6 @@ def test_a_final_training_that_keeps_diverging_leaves_the_winner_of_the_race(str
     assert "diverged at every attempt" in result.notes[-1]
 
 
-@pytest.mark.slow
 def test_a_usable_model_exists_when_no_time_is_left_to_train(stripes, quick, now, tmp_path, monkeypatch):
     monkeypatch.setattr(ImageLearner, "closing_seconds", lambda *_: 1e6)
     result = archloom.search(stripes, out=tmp_path, budget=Budget(time="40s"), **{**quick, "epochs": None})

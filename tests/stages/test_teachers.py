@@ -46,7 +46,6 @@ def taught(stripes, zoo, policy):
     return lambda out: archloom.train(zoo[0], stripes, out=out, **options)
 
 
-@pytest.mark.slow
 def test_a_named_teacher_leaves_no_trace_in_the_model(stripes, quick, zoo, finished_run, tmp_path):
     result = archloom.search(stripes, out=tmp_path, budget=Budget(params="60k"), training={"teacher": zoo[1]}, **quick)
     assert result.training.teacher.startswith(zoo[1])

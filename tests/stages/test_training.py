@@ -39,7 +39,6 @@ def test_small_networks_and_those_from_scratch_may_train_for_longer():
     assert FROM_SCRATCH.most_epochs(1_000_000, 1000) is None
 
 
-@pytest.mark.slow
 def test_confidences_match_accuracy_where_labels_are_noisy(quick, tmp_path):
     """Three labels in ten are wrong, so a calibrated model is 70% sure; its heavy smoothing alone would give 45%."""
     images, names = list(striped_images(400).values()), "abc"

@@ -90,7 +90,6 @@ def test_any_family_is_a_backbone_for_a_feature_pyramid(name):
     assert all(each.grad is not None for each in backbone.parameters())
 
 
-@pytest.mark.slow
 def test_a_backbone_gives_the_trained_network_s_own_maps(stripes, quick, zoo, tmp_path):
     archloom.search(stripes, out=tmp_path, **{**quick, "epochs": 1, "assemble": {"zoo": zoo[:1], "passes": 1}})
     model, images = archloom.load(tmp_path), torch.rand(1, 3, 32, 32)
@@ -121,7 +120,6 @@ def test_training_starts_from_another_run_s_weights_on_new_classes(finished_run,
         archloom.train("gdas-v1", data, out=tmp_path / "other", **options)
 
 
-@pytest.mark.slow
 def test_a_device_without_torch_measures_predicts_and_evaluates(finished_run, stripes):
     model = finished_run / "model.onnx"
     timing = json.loads(python("-c", ON_A_DEVICE, "measure", model, "--json").stdout)
@@ -147,7 +145,6 @@ def test_the_example_agrees_with_predict(finished_run, tmp_path, kind):
     assert printed == f"{expected.label} {expected.confidence:.4f}\n"
 
 
-@pytest.mark.slow
 def test_a_model_keeps_the_bit_depth_of_its_images(quick, tmp_path):
     deep = {name: [each[..., 0] * np.uint16(16) for each in images] for name, images in striped_images(40).items()}
     data = write_folder(tmp_path / "data", deep)
@@ -159,7 +156,6 @@ def test_a_model_keeps_the_bit_depth_of_its_images(quick, tmp_path):
     assert as_deep == as_bytes
 
 
-@pytest.mark.slow
 def test_a_search_on_arrays(quick, tmp_path):
     images = striped_images(40)
     data = np.concatenate(list(images.values())), np.repeat(list(images), 40)

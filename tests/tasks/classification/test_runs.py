@@ -52,7 +52,6 @@ def test_evaluation_tells_seen_images_from_unseen(finished_run, stripes):
     assert evaluation.unseen_accuracy == result.test_accuracy
 
 
-@pytest.mark.slow
 def test_test_images_influence_nothing(stripes, quick, tmp_path):
     for name, seed in (("first", 1), ("second", 2)):
         shutil.copytree(stripes, tmp_path / name / "train")
@@ -74,7 +73,6 @@ def test_an_impossible_budget_is_refused_and_leaves_nothing(stripes, quick, tmp_
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
 def test_the_smallest_reachable_figure_is_reachable(stripes, quick, tmp_path):
     smallest = archloom.check(stripes, size=32, assemble=quick["assemble"]).smallest
     assert (
@@ -115,7 +113,6 @@ def test_a_timm_model_trains_from_scratch(stripes, tmp_path):
     assert result.test_accuracy > 0.85
 
 
-@pytest.mark.slow
 def test_a_run_leaves_the_callers_random_numbers_alone(stripes, quick, tmp_path):
     before = torch.get_rng_state()
     with torch.no_grad():

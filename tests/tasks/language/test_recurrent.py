@@ -110,7 +110,6 @@ def test_a_text_that_is_learned_by_heart_ends_with_the_weights_that_validated_be
     assert validation_loss(network, held_out) < np.log(20) + 0.6
 
 
-@pytest.mark.slow
 def test_the_searched_cell_remembers_within_the_parameter_limit(searched):
     run, result = searched
     assert 2.3 < result.test_perplexity < 2.8
@@ -122,7 +121,7 @@ def test_the_searched_cell_remembers_within_the_parameter_limit(searched):
 @pytest.mark.slow
 def test_the_supernet_learns_while_it_is_searched(text, tmp_path):
     """Word frequencies alone give a loss of 2.77 on this text."""
-    settings = {"width": 32, "search_epochs": 15}
+    settings = {"width": 32, "search_epochs": 9}
     found = archloom.search(text, out=tmp_path, space="recurrent", search_only=True, epochs=1, gdas=settings)
     assert found.search["losses"][-1] < 2
 
@@ -154,7 +153,6 @@ def test_the_export_is_one_step_that_gives_the_reported_perplexity(searched, tex
     assert json.loads(session.get_modelmeta().custom_metadata_map["words"]) == read_corpus(text).words
 
 
-@pytest.mark.slow
 def test_the_commands_work_on_a_language_model(searched, tmp_path):
     run, fresh = searched[0], write_text(tmp_path / "fresh.txt", seed=1)
     (run / "report.html").unlink()
