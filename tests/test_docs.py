@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+import archloom
 from archloom.cli.app import app
 from archloom.methods.assemble import zoo as zoo_module
-from archloom.stages import teachers
+from archloom.stages import lineup, teachers
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -48,6 +49,19 @@ def test_the_python_runs(page):
     for block in blocks(page, "python"):
         exec(block, {})
     assert Path("run/model.onnx").is_file()
+
+
+def test_the_example_of_a_stage_adds_a_child_to_the_race(stripes, tmp_path, monkeypatch):
+    exec(blocks("docs/architecture.md", "python")[0], defined := {})
+
+    def with_the_stage(learner, usual=lineup.image_stages):
+        propose, *rest = usual(learner)
+        return [propose, defined["Downsize"](learner), *rest]
+
+    monkeypatch.setattr(lineup, "image_stages", with_the_stage)
+    options = {"method": "relational", "relational": {"candidates": 1}, "budget": archloom.Budget(macs="300k")}
+    first, *_, child = archloom.search(stripes, out=tmp_path, epochs=1, **options).candidates
+    assert (child.size, bool(first.race), bool(child.race)) == (first.size * 3 // 4, True, True)
 
 
 def test_every_link_leads_to_a_page_and_a_heading():

@@ -1,11 +1,15 @@
 import importlib
+import inspect
 import zipfile
 from pathlib import Path
 
 import pytest
 
+import archloom
 from archloom.data.dataset import read_dataset
 from archloom.data.demo import demo_images
+from archloom.tasks.classification.model import Model
+from archloom.tasks.language.model import LanguageModel
 from benchmarks.__main__ import NAMES
 from tests.making import python
 
@@ -34,3 +38,9 @@ def test_onnx_runtime_is_told_not_to_report_before_it_is_imported(monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     script = "import os, sys, archloom; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
     assert python("-c", script).stdout == "1 False\n"
+
+
+def test_the_public_functions_have_signatures():
+    owners = (archloom, archloom.graphs, Model, LanguageModel)
+    functions = [each for owner in owners for _, each in inspect.getmembers(owner, inspect.isfunction)]
+    assert {"data", "out", "budget"} <= {name for each in functions for name in inspect.signature(each).parameters}

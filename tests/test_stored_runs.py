@@ -5,6 +5,7 @@ That release split images in another way, so its runs must also lend no image th
 
 import json
 import shutil
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from torch.testing import assert_close
 import archloom
 from archloom import ArchloomError
 from tests.fixtures import release_0_4 as release
-from tests.making import striped_images, write_folder
+from tests.making import striped_images, tear, write_folder
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FAMILIES = ["assembly", "stock", "darts", "nb201", "mobile", "cnn", "mlp", "own"]
@@ -192,6 +193,27 @@ def test_an_unfinished_text_run_goes_on_from_its_checkpoint(stage, stored, root)
     assert (result.search["losses"] if stage == "search" else result.training.losses)[0] == 77
     assert result.architecture["cell"] == expected["cell"]
     assert result.test_perplexity == pytest.approx(expected["test_perplexity"], rel=0.02)
+
+
+def test_an_unfinished_text_run_keeps_the_width_that_its_model_was_narrowed_to(stored, root):
+    run, _ = stored("text-stopped-in-training")
+    journal = read(run / "work/journal.json")
+    assert journal["decided"]["width of the found cell"] == 8
+    journal["decided"]["width"] = 16
+    (run / "work/journal.json").write_text(json.dumps(journal))
+    assert release.repeat("text-stopped-in-training", root, run).architecture["width"] == 8
+
+
+def test_a_killed_run_passes_over_a_leader_whose_weights_are_damaged(stored, root):
+    run, _ = stored("killed-in-race")
+    raced = [each for each in read(run / "work/journal.json")["candidates"] if each["race"]]
+    leader, second, *_ = (
+        run / f"work/weights-heat-{each['id']}.safetensors" for each in sorted(raced, key=itemgetter("validation_loss"))
+    )
+    tear(leader)
+    end("killed-in-race", root, run)
+    written, wanted = load_file(run / "model.safetensors"), load_file(second)
+    assert all(torch.equal(written[key], tensor) for key, tensor in wanted.items() if tensor.ndim == 4)
 
 
 def test_an_image_run_that_had_trained_nothing_says_so(stored, root):

@@ -1,5 +1,7 @@
 """The Python interface. Heavy imports wait until a function needs them, and then count against its time."""
 
+from __future__ import annotations  # or `inspect.signature` would need the names that are not imported yet
+
 import os
 import tempfile
 from collections.abc import Mapping, Sequence

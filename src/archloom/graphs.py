@@ -1,5 +1,7 @@
 """The study of relational graphs, in Python: `archloom.graphs.sample`, `measure`, `sweep` and `analyse`."""
 
+from __future__ import annotations  # or `inspect.signature` would need the names that are not imported yet
+
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence

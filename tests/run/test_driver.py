@@ -85,6 +85,49 @@ def test_a_stage_whose_files_are_damaged_runs_again(now, tmp_path):
         assert first == again != run_stages(run, [stage])
 
 
+def test_a_stage_that_is_stopped_while_it_is_repeated_is_not_finished(now, tmp_path):
+    run = opened(tmp_path)
+    with run.writing():
+        run_stages(run, [Grow(run, now, "a")])
+        run.track(Progress).steps = 0
+        repeated = Grow(run, now, "a", stop_at=1)
+        repeated.intact = False
+        with pytest.raises(KeyboardInterrupt):
+            run_stages(run, [repeated])
+    run = opened(tmp_path)
+    run_stages(run, [resumed := Grow(run, now, "a")])
+    assert len(resumed.left) == 2
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "race.share = -1",
+        "race.hopeless_loss = 0.5",
+        "race.images_by_finalists = {1 = 0}",
+        "teacher.share = 1",
+        "training.rate_shares = []",
+        "time.reserve_seconds = nan",
+    ],
+)
+def test_a_policy_that_cannot_work_is_refused(policy, line):
+    with pytest.raises(ArchloomError, match=f"policy.{line.split()[0]}"):
+        make_request(None, policy(line)["config"], {})
+
+
+def test_one_method_s_share_leaves_the_others_alone(policy):
+    request = make_request(None, policy("time.search_shares.gdas = 0.3")["config"], {})
+    assert request.policy.time.search_shares == Policy().time.search_shares | {"gdas": 0.3}
+
+
+def test_a_run_opens_after_a_name_has_left_the_policy(tmp_path):
+    run = opened(tmp_path)
+    with run.writing():
+        run.save()
+    run.folder.journal.write_text(run.folder.journal.read_text().replace("hopeless_loss", "retired"))
+    assert opened(tmp_path).policy == Policy()
+
+
 def test_a_run_resumes_with_the_policy_that_it_stored(tmp_path):
     run = opened(tmp_path)
     run.journal.policy = Policy(race={"share": 0.5})  # as another release might have had

@@ -71,6 +71,8 @@ def test_sigterm_leaves_a_checkpoint_and_the_table_so_far(stripes, tmp_path, mon
     assert "results.csv has 4 of the 12 networks" in capsys.readouterr().err
     assert archloom.graphs.analyse(tmp_path).families["mlp"].graphs == 4
     assert list(tmp_path.glob("work/checkpoint-*"))
+    with pytest.raises(ArchloomError, match="graphs analyse"):
+        archloom.report(tmp_path)
 
 
 @pytest.mark.usefixtures("now")

@@ -38,9 +38,13 @@ class Example:
     searching: dict[str, Any]  # for `search`
     test_figure: Callable[[Any], float]  # of a result
     evaluated_figure: Callable[[Any], float]
+    evaluated_count: Callable[[Any], int]  # of the examples that the figure is from
 
     def train(self, out, **changes):
         return archloom.train(self.architecture, self.data, out=out, **self.options | changes)
+
+    def tested(self, run):
+        return self.evaluated_count(archloom.evaluate(run, self.data))
 
     def evaluate(self, run):
         return self.evaluated_figure(archloom.evaluate(run, self.data))
@@ -58,6 +62,7 @@ def example(request, stripes, zoo, tmp_path_factory):
             {"size": 16, "assemble": {"zoo": zoo, "passes": 2}},
             lambda result: result.test_accuracy,
             lambda evaluation: evaluation.unseen_accuracy,
+            lambda evaluation: evaluation.unseen.images,
         ),
         "LanguageModelling": lambda: Example(
             "lstm",
@@ -67,6 +72,7 @@ def example(request, stripes, zoo, tmp_path_factory):
             {"space": "recurrent", "gdas": {"width": 8}},
             lambda result: result.test_perplexity,
             lambda evaluation: evaluation.perplexity,
+            lambda evaluation: evaluation.tokens,
         ),
     }[request.param.__name__]()
     assert task_for(architecture=found.architecture) is task_for(found.searching.get("space")) is request.param
@@ -116,6 +122,7 @@ def test_a_signal_leaves_a_model_and_a_run_that_resumes(
     said = capsys.readouterr().err
     assert ("The same command resumes" in said, "model.onnx is ready to use" in said) == (True, True)
     assert (archloom.load(tmp_path).module.training, (tmp_path / "result.json").exists()) == (False, False)
+    assert example.tested(tmp_path) == example.tested(finished[0])
     example.train(tmp_path)
     assert_close(weights(tmp_path), weights(finished[0]), rtol=0, atol=0)
 

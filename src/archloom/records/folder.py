@@ -36,6 +36,10 @@ class RunFolder:
         return self.work / f"checkpoint-{training}.safetensors"
 
     def refuse_if_unfinished(self) -> None:
+        if self.table.exists() and not self.result.exists():
+            raise ArchloomError(
+                f"{self.path} holds a sweep, which has no model. See: archloom graphs analyse {self.path}"
+            )
         if self.journal.exists() and not self.result.exists():
             raise ArchloomError(f"The run in {self.path} is not finished. Repeat its command to resume it.")
 

@@ -125,6 +125,7 @@ def _run_stage(run: Run, stage: Stage, trials: list[Trial]) -> list[Trial]:
     if record is None:
         seconds = stage.seconds(trials)
         record = run.journal.stages[stage.name] = StageRecord(started=run.clock.seconds, seconds=seconds)
+    record.output = None  # a stage that is repeated may be stopped again
     trials = stage.run(trials, Deadline(record.seconds, record.started, run.clock))
     record.output = [trial.id for trial in trials]
     run.save()

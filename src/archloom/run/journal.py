@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from archloom.records.result import TrainingSummary
 from archloom.run.policy import Policy
@@ -32,3 +32,9 @@ class Journal(Document):
     searches: dict[str, dict[str, Any]] = Field(default_factory=dict)  # each method's record, for result.json
     states: dict[str, Any] = Field(default_factory=dict)  # see `Run.track`, which gives each its type
     notes: list[str] = Field(default_factory=list)
+
+    @field_validator("policy", mode="before")
+    @classmethod
+    def _without_retired_names(cls, policy: object) -> Policy:
+        """A later release may drop a name from the policy, and must still open the run."""
+        return Policy.model_validate(policy, extra="ignore")

@@ -36,7 +36,8 @@ class _Journal(_Header):
         """All that a run on text needs to resume. A run on images cannot, and keeps what ranks its finalists."""
         decided = self.decided
         language = {
-            "width": decided.get("width"),
+            "width": decided.get("width of the found cell", decided.get("width")),
+            "is_width_final": "width of the found cell" in decided,
             "search_width": decided.get("search width"),
             "closing_seconds": decided.get("closing"),
         }

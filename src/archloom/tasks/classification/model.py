@@ -1,5 +1,7 @@
 """A trained image classifier, opened from a run folder or an ONNX file."""
 
+from __future__ import annotations  # or `inspect.signature` would need the names that are not imported yet
+
 import os
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property

@@ -24,19 +24,19 @@ def salvage(run: Run, dataset: Dataset) -> str:
     """Writes the best network so far, and returns how to go on from it."""
     folder = run.folder
     networks = Networks(run, lambda trial: build_network(as_architecture(trial.architecture), run.own_space))
-    has_weights = bool(run.journal.trainings) or is_whole(folder.checkpoint(FINAL))
-    if not (has_weights or folder.onnx.exists()):
-        return "It had trained no network yet. Give a new --out."
+    ranking = by_loss(trial for trial in run.trials if trial.is_finalist)  # 0.4.0 broke no ties
+    trained = ranking if is_whole(folder.checkpoint(FINAL)) else list(filter(networks.last_training, ranking))
+    if not (trained or folder.onnx.exists()):
+        return "It had trained no network yet, or its weights are damaged. Give a new --out."
     split = dataset.split
     if folder.split.exists():  # Ctrl-C wrote the true one, and a model
         split = Split.read(folder.split)
     elif not dataset.has_given_test:
         split = split.replace(test={}, inherited=[*split.inherited, *split.test.values()])
     latest = max((each.stat().st_mtime for each in folder.work.glob("*.safetensors")), default=0)
-    if has_weights and not (folder.onnx.exists() and folder.onnx.stat().st_mtime >= latest):
-        leader = by_loss(trial for trial in run.trials if trial.is_finalist)[0]  # 0.4.0 broke no ties
+    if trained and not (folder.onnx.exists() and folder.onnx.stat().st_mtime >= latest):
         split.write(folder.split)  # first, as weights without it would pass for having seen nothing
-        _write_model(run, dataset, leader, networks.get(leader))
+        _write_model(run, dataset, trained[0], networks.get(trained[0]))
     command = f"archloom train {shlex.quote(str(folder.architecture))} DATA --out NEW"
     reusing = f"--from {shlex.quote(str(folder.path))}"
     cure = (

@@ -1,7 +1,7 @@
 """Classification as a task: reading its images, and what the commands do with its runs."""
 
 from collections.abc import Container, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from archloom.data.dataset import Allowance, Dataset, Reading, read_dataset
 from archloom.data.layout import Layout
 from archloom.data.sources import Data
 from archloom.data.store import PixelStore
+from archloom.errors import ArchloomError
 from archloom.inference.predictor import Predictor
 from archloom.records.data import DataSummary, Split
 from archloom.records.folder import RunFolder
@@ -53,8 +54,9 @@ class Classification(Task):
         if not run.is_new:
             return run.journal.data_sample
         reused = None if run.request.architecture else run.request.from_
-        if reused and (journal := read_journal(RunFolder(Path(reused)))):
-            return journal.data_sample
+        with suppress(ArchloomError):  # a supernet can be used without its run's journal
+            if reused and (journal := read_journal(RunFolder(Path(reused)))):
+                return journal.data_sample
         if left is None:
             return None
         seconds = reading.seconds_an_image()

@@ -37,13 +37,15 @@ class LanguageLearner(Learner):
 
     def __init__(self, corpus: Corpus, run: Run) -> None:
         """A new run's limits and time are refused here if they cannot be met."""
-        self._corpus, self._state, sizing = corpus, run.track(LanguageState), Sizing(corpus, run)
+        self._corpus, self.state, sizing = corpus, run.track(LanguageState), Sizing(corpus, run)
         self.method = (GivenCell if run.request.architecture else CellSearch)(run, sizing)
         super().__init__(run, {self.method.name: self.method}, sizing.backend.device, sizing.target)
         if run.is_new:
             self.require_a_fit(self.method.shape)
-            self._state.closing_seconds = self._time_the_closing()
-            run.plan.require(self._state.closing_seconds, "score the held-out text at this width", spare=3)
+            self.state.closing_seconds = self._time_the_closing()
+            run.plan.require(self.state.closing_seconds, "score the held-out text at this width", spare=3)
+        for trial in self.standings(run.trials):  # a resumed run may be on another machine
+            self._timed[trial.id] = sizing.cost(self.architecture(trial)).latency_ms
 
     def stages(self) -> list[Stage]:
         finding = [Propose(self.run, self.method), Narrow(self)]
@@ -64,7 +66,7 @@ class LanguageLearner(Learner):
         return 3 + shape.cost().params / 5e6 + 1.2 * sum(predictor.seconds_for(len(each)) for each in scored)
 
     def closing_seconds(self, trial: Trial) -> float:
-        return self._state.closing_seconds or 0
+        return self.state.closing_seconds or 0
 
     def architecture(self, trial: Trial) -> Recurrent:
         return Recurrent.model_validate(trial.architecture)
@@ -125,7 +127,7 @@ class Narrow(Stage):
         learner, (trial,), sizing = self._learner, trials, self._learner.method.sizing
         cost = sizing.cost(found := learner.architecture(trial))
         broken = self._run.request.budget.exceeded_by(cost, LATENCY_MARGIN)
-        if broken and not self._run.request.architecture:
+        if broken and not (self._run.request.architecture or learner.state.is_width_final):
             narrower = found.replace(width=learner.method.settings.width or sizing.within_limits(found, found.width))
             cost = learner.require_a_fit(narrower)
             if narrower != found:

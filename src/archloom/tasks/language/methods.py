@@ -28,6 +28,7 @@ from archloom.training.settings import TrainingSettings
 class LanguageState(State):
     key = "language"
     width: int | None = None
+    is_width_final: bool = False  # whether a run of 0.4.0 has narrowed its model already
     search_width: int | None = None
     closing_seconds: float | None = None
 

@@ -1,7 +1,10 @@
 """A trained language model, opened from a run folder or an ONNX file."""
 
+from __future__ import annotations  # or `inspect.signature` would need the names that are not imported yet
+
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,11 +15,13 @@ from archloom.data.sources import Data
 from archloom.errors import ArchloomError
 from archloom.inference.predictor import Prediction
 from archloom.records.stored import StoredModel
+from archloom.run.migration import read_journal
 from archloom.storage import digest
 from archloom.tasks.language.corpus import (
     END,
     UNKNOWN,
     numbered,
+    read_corpus,
     read_parts,
     read_tokens,
     tokenised,
@@ -81,9 +86,8 @@ class LanguageModel(StoredModel):
         The run's own text is divided as the run divided it.
         """
         parts = read_parts(data)
-        if "train" in parts and self._run and self._run.result.exists():
-            divided, trained_on = with_held_out_parts(parts), self._run.read_result(TextResult).data.training_digest
-            parts = divided if digest(numbered(divided["train"], self.words).tobytes()) == trained_on else parts
+        if "train" in parts and self._was_trained_on((divided := with_held_out_parts(parts))["train"], data):
+            parts = divided
         part = next(part for part in ("test", "validation", "train") if part in parts)
         tokens = numbered(parts[part], self.words)
         return TextEvaluation(
@@ -92,3 +96,14 @@ class LanguageModel(StoredModel):
             unknown_share=float(np.mean(tokens == self.words.index(UNKNOWN))),
             perplexity=self._predictor.perplexity(tokens),
         )
+
+    def _was_trained_on(self, tokens: list[str], data: Data) -> bool:
+        """Whether these tokens of the data are the run's training text. A stopped run has only its journal to tell."""
+        if self._run is None:
+            return False
+        if self._run.result.exists():
+            trained_on = self._run.read_result(TextResult).data.training_digest
+            return digest(numbered(tokens, self.words).tobytes()) == trained_on
+        with suppress(ArchloomError):  # too short a text to train on is not the run's
+            return (journal := read_journal(self._run)) is not None and journal.data_digest == read_corpus(data).digest
+        return False
