@@ -1,6 +1,7 @@
 """Learning from a teacher."""
 
 from functools import partial
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
@@ -11,16 +12,20 @@ from torch import nn
 
 import archloom
 from archloom import Budget
+from archloom.backends.backend import Backend
 from archloom.clock import Duration
 from archloom.data.dataset import read_dataset
 from archloom.records.result import Result
 from archloom.run.run import Run
+from archloom.run.stage import Deadline
 from archloom.stages import distil
+from archloom.stages.teachers import ChooseTeacher, TeacherState
+from archloom.targets.cost import Cost
 from archloom.training.distillation import TeacherTargets
 from archloom.training.evaluation import run_over
 from archloom.training.recipes import FINE_TUNING, FROM_SCRATCH
 from archloom.training.trainer import Trainer
-from tests.making import CPU, Crash, crash_repeatedly, image_set, noise_images, weights
+from tests.making import CPU, Crash, context_for, crash_repeatedly, image_set, noise_images, striped_images, weights
 
 
 def test_a_teacher_s_targets_teach_what_the_labels_do_not():
@@ -89,6 +94,17 @@ def test_a_teacher_whose_tuning_diverges_is_used_as_it_is(taught, tmp_path, monk
     result = taught(tmp_path)
     assert result.training.teacher.endswith("at 32 px")
     assert any("could not be fine-tuned" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(("seconds_a_batch", "is_tuned"), [(0.01, True), (5, False)])
+def test_with_a_time_limit_the_teacher_is_tuned_only_if_it_is_fast_enough(
+    zoo, now, monkeypatch, seconds_a_batch, is_tuned
+):
+    """Of ten minutes the teacher has about 94 s, and tuning on 180 images costs as much as 118 timed batches."""
+    monkeypatch.setattr(Backend, "time", lambda *_: seconds_a_batch)
+    context = context_for(image_set(striped_images(60)), budget=Budget(time="10m"), training={"teacher": zoo[1]})
+    ChooseTeacher(context).run([SimpleNamespace(cost=Cost(1, 1, training_cost=1))], Deadline())
+    assert context.run.track(TeacherState).teacher.is_tuned == is_tuned
 
 
 def test_a_teacher_that_does_not_fit_in_memory_is_left_out(taught, tmp_path, monkeypatch):
