@@ -14,6 +14,7 @@ NAMES = {
     "depthwise": "depthwise forward and backward against PyTorch's",
     "train": "images a second against a plain PyTorch loop",
     "parity": "accuracy after equal epochs against that loop (long)",
+    "weights": "digests of the weights that seeded runs reach, to compare before and after a change",
     "commands": "wall time of each command and Python call",
     "gdas": "one search step against the authors' package",
     "mixpath": "one S1 training step against plain PyTorch, and candidates scored a minute",
