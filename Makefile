@@ -1,5 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder
 
 .PHONY: setup test quick demo bench gpu
 
@@ -15,11 +16,11 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n auto --dist loadfile
+	$(PYTEST)
 
 quick: setup
 	$(BIN)/ruff check .
-	$(BIN)/pytest -n auto --dist loadfile -m "not slow"
+	$(PYTEST) -m "not slow"
 
 demo: setup
 	$(BIN)/archloom demo

@@ -18,11 +18,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+# One worker compiles the kernels while the others run tests that need none. The longest files come next.
+ORDER = ("test_cpu_kernels", "/data/", "/inference/", "/topology/", "/networks/", "/workers/", "/methods/", "")
 SLOW_FIXTURES = {"quick", "searched"}  # a whole search
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: next(at for at, part in enumerate(ORDER) if part in item.nodeid.partition("::")[0]))
     for item in items:
         if SLOW_FIXTURES & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)

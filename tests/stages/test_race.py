@@ -78,6 +78,11 @@ def test_a_tie_and_a_lost_training_are_noted_also_after_a_resume(stripes, quick,
     assert all(training in text for text in (capsys.readouterr().out, archloom.report(tmp_path).read_text()))
 
 
+def unstitched(options, **changes):
+    """On a clock that stands still, a search ends only when it has scored its whole space."""
+    return options | changes | {"assemble": options["assemble"] | {"max_blocks": 1}}
+
+
 def test_a_slow_race_ends_early_and_leaves_the_winner_its_time(stripes, quick, now, tmp_path, monkeypatch):
     """By the run's clock, each validation takes a third of the hour."""
     validate = jobs.validate
@@ -87,7 +92,7 @@ def test_a_slow_race_ends_early_and_leaves_the_winner_its_time(stripes, quick, n
         return validate(*arguments)
 
     monkeypatch.setattr(jobs, "validate", slow)
-    result = archloom.search(stripes, out=tmp_path, budget=Budget(time="1h"), **{**quick, "epochs": 2})
+    result = archloom.search(stripes, out=tmp_path, budget=Budget(time="1h"), **unstitched(quick, epochs=2))
     assert (sum(len(each.race) for each in result.candidates), result.training.epochs >= 2) == (2, True)
     assert "cut short" in result.notes[0]
 
@@ -165,6 +170,6 @@ def test_a_final_training_that_keeps_diverging_leaves_the_winner_of_the_race(str
 
 def test_a_usable_model_exists_when_no_time_is_left_to_train(stripes, quick, now, tmp_path, monkeypatch):
     monkeypatch.setattr(ImageLearner, "closing_seconds", lambda *_: 1e6)
-    result = archloom.search(stripes, out=tmp_path, budget=Budget(time="40s"), **{**quick, "epochs": None})
+    result = archloom.search(stripes, out=tmp_path, budget=Budget(time="40s"), **unstitched(quick, epochs=None))
     assert result.training.epochs == 0
     assert result.test_accuracy > 0.7
