@@ -20,6 +20,7 @@ from archloom.networks.cells.published import published_network
 from archloom.records.result import Result
 from archloom.training.evaluation import run_over
 from archloom.training.ridge import RidgeProbe
+from benchmarks import az_nas
 from benchmarks.assembly_rivals import naswot_of, use_batch_statistics
 from benchmarks.store import kept, results_folder
 from benchmarks.tables import read_table, required
@@ -27,6 +28,7 @@ from benchmarks.tables import read_table, required
 _LIMITS = {"50M": 50e6, "unlimited": np.inf}
 _SEEDS, _TIME = 3, "15m"
 _CELLS, _PROBE_IMAGES, _NASWOT_IMAGES = 300, 384, 32
+_STEM_AND_CELLS = slice(1, -5)
 
 Table = dict[str, dict[str, str]]
 
@@ -53,12 +55,14 @@ def baselines(table: Table, limit: float) -> dict[str, float]:
 
 
 def training_free_scores(cell: str, images: ImageSet) -> dict[str, float]:
-    """Both with random weights, on the benchmark's skeleton."""
+    """All with random weights, on the benchmark's skeleton."""
     torch.manual_seed(0)
     network = use_batch_statistics(published_network(cell, images.classes, 32, 32).build())
     features = run_over(network[:-1], images, 32, CPU)
     probe = RidgeProbe(features, torch.from_numpy(images.labels), images.classes).score()
-    return {"probe": probe, "NASWOT": naswot_of(network, [make_batch(images[:_NASWOT_IMAGES], 32)])}
+    naswot = naswot_of(network, [make_batch(images[:_NASWOT_IMAGES], 32)])
+    blocks = published_network(cell, images.classes, 32, 32).build()[_STEM_AND_CELLS]  # without NASWOT's hooks
+    return {"probe": probe, "NASWOT": naswot, **az_nas.parts_of(blocks, 32)}
 
 
 def rank_cells(table: Table, data: Path, folder: Path) -> dict[str, float]:
@@ -68,9 +72,11 @@ def rank_cells(table: Table, data: Path, folder: Path) -> dict[str, float]:
         {
             **kept(folder, f"scores-{table[cell]['index']}", partial(training_free_scores, cell, images)),
             "parameters": int(table[cell]["params"]),
+            "macs": float(table[cell]["macs"]),
         }
         for cell in cells
     ]
+    scores = [each | {"AZ-NAS": score} for each, score in zip(scores, az_nas.combined(scores), strict=True)]
     accuracy = [float(table[cell]["cifar10_test"]) for cell in cells]
     return {name: kendalltau([each[name] for each in scores], accuracy).statistic for name in scores[0]}
 
