@@ -1,6 +1,7 @@
 """Other ways to search the space of assemblies, for comparison with the learned partition and router."""
 
 import time
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -91,12 +92,13 @@ def naswot_of(network: nn.Module, batches: list[Tensor]) -> float:
         signs = (output.movedim(1, -1) > 0).flatten(1).float() - 0.5
         agreement.add_(2 * (signs @ signs.T) + signs.shape[1] / 2)
 
-    for layer in network.modules():
-        if isinstance(layer, _ACTIVATIONS):
-            layer.register_forward_hook(add_pattern)
     total = 0.0
-    for batch in batches:
-        agreement.zero_()
-        network(batch)
-        total += float(agreement.slogdet()[1])
+    with ExitStack() as hooks:
+        for layer in network.modules():
+            if isinstance(layer, _ACTIVATIONS):
+                hooks.enter_context(layer.register_forward_hook(add_pattern))
+        for batch in batches:
+            agreement.zero_()
+            network(batch)
+            total += float(agreement.slogdet()[1])
     return total / len(batches)

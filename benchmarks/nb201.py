@@ -61,8 +61,7 @@ def training_free_scores(cell: str, images: ImageSet) -> dict[str, float]:
     features = run_over(network[:-1], images, 32, CPU)
     probe = RidgeProbe(features, torch.from_numpy(images.labels), images.classes).score()
     naswot = naswot_of(network, [make_batch(images[:_NASWOT_IMAGES], 32)])
-    blocks = published_network(cell, images.classes, 32, 32).build()[_STEM_AND_CELLS]  # without NASWOT's hooks
-    return {"probe": probe, "NASWOT": naswot, **az_nas.parts_of(blocks, 32)}
+    return {"probe": probe, "NASWOT": naswot, **az_nas.parts_of(network[_STEM_AND_CELLS], 32)}
 
 
 def rank_cells(table: Table, data: Path, folder: Path) -> dict[str, float]:

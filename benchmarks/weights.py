@@ -1,6 +1,5 @@
 """A digest of the weights that each kind of run reaches with a seed. A refactoring must leave them all as they were."""
 
-import hashlib
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +11,7 @@ from safetensors.numpy import load_file
 
 import archloom
 from archloom import Budget
+from archloom.storage import digest
 from benchmarks.images import generated_images
 from examples.own_space import space as own_space
 
@@ -45,9 +45,9 @@ def _runs(images: Path, text: Path) -> dict[str, Callable[..., object]]:
 def _digest(run: Path) -> str:
     """Of a run's weights, or of a sweep's table."""
     if (table := run / "results.csv").exists():
-        return hashlib.sha256(table.read_bytes()).hexdigest()[:16]
+        return digest(table.read_bytes())
     tensors = sorted(load_file(run / "model.safetensors").items())
-    return hashlib.sha256(b"".join(name.encode() + tensor.tobytes() for name, tensor in tensors)).hexdigest()[:16]
+    return digest(b"".join(name.encode() + tensor.tobytes() for name, tensor in tensors))
 
 
 def run(data: Path | None, only: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The layout of a run folder, and who may write to it."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,11 +37,12 @@ class RunFolder:
         return self.work / f"checkpoint-{training}.safetensors"
 
     def refuse_if_unfinished(self) -> None:
-        if self.table.exists() and not self.result.exists():
-            raise ArchloomError(
-                f"{self.path} holds a sweep, which has no model. See: archloom graphs analyse {self.path}"
-            )
-        if self.journal.exists() and not self.result.exists():
+        if self.result.exists():
+            return
+        if self.table.exists():
+            command = f"archloom graphs analyse {shlex.quote(str(self.path))}"
+            raise ArchloomError(f"{self.path} holds a sweep, which has no model. See: {command}")
+        if self.journal.exists():
             raise ArchloomError(f"The run in {self.path} is not finished. Repeat its command to resume it.")
 
     def read_result[Kind: Outcome](self, kind: type[Kind]) -> Kind:

@@ -51,9 +51,8 @@ class SearchPolicy(Value):
 
 class AssemblePolicy(Value):
     probe_images: tuple[PositiveInt, PositiveInt] = (384, 1536)  # the fewest and the most
-    probe_images_per_class: PositiveInt = (
-        20  # with fewer, a probe prefers shallow features that fine-tuning cannot improve
-    )
+    # With fewer, a probe prefers shallow features that fine-tuning cannot improve.
+    probe_images_per_class: PositiveInt = 20
     passes: PositiveInt = 60  # the probe gets as many images as leave time for so many passes
     survey_share: Share = 0.4  # of the search, for whole and truncated donors,
     longest_survey_share: Share = 0.8  # or this much, if it has not yet seen each donor at two sizes
@@ -102,9 +101,8 @@ class RacePolicy(Value):
     hopeless_loss: Positive = Field(default=1.3, ge=1)  # times the leader's; a finalist with more is pruned
     validation_images: PositiveInt = 1000
     validation_images_per_class: PositiveInt = 5
-    spare_measurements: PositiveInt = (
-        4  # after so many candidates over a limit, only those that are likely to fit are timed
-    )
+    # After so many candidates over a limit, only those that are likely to fit are timed.
+    spare_measurements: PositiveInt = 4
     # Two finalists tie if the gap in loss, summed over the images, is a log likelihood ratio under this,
     tie_evidence: NonNegative = 2
     tie_loss: NonNegative = 0.01  # or if the mean gap is under this;

@@ -15,7 +15,6 @@ from archloom.data.sources import Data
 from archloom.errors import ArchloomError
 from archloom.inference.predictor import Prediction
 from archloom.records.stored import StoredModel
-from archloom.run.migration import read_journal
 from archloom.storage import digest
 from archloom.tasks.language.corpus import (
     END,
@@ -104,6 +103,8 @@ class LanguageModel(StoredModel):
         if self._run.result.exists():
             trained_on = self._run.read_result(TextResult).data.training_digest
             return digest(numbered(tokens, self.words).tobytes()) == trained_on
+        from archloom.run.migration import read_journal  # `predict` should not wait for it
+
         with suppress(ArchloomError):  # too short a text to train on is not the run's
             return (journal := read_journal(self._run)) is not None and journal.data_digest == read_corpus(data).digest
         return False
